@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PEERS := .venv-peers
+
+.PHONY: demo test lint bench clean
+
+demo: .venv/.installed
+	$(BIN)/launch --nproc 2 examples/digits.py
+
+test: .venv/.installed-dev
+	$(BIN)/python -m pytest
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.installed $(PEERS)/.installed
+	$(BIN)/python benchmarks/compare.py --peers $(PEERS)/bin/python
+
+clean:
+	rm -rf .venv $(PEERS) build dist
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -e .
+	touch $@
+
+.venv/.installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -e ".[dev]"
+	touch $@ .venv/.installed
+
+$(PEERS)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --quiet -e ".[peers]"
+	touch $@

@@ -1,0 +1,57 @@
+"""What the environment says of this process's job, without loading MPI."""
+
+from __future__ import annotations
+
+import math
+import os
+from typing import NamedTuple
+
+# The variables for rank and size: MPICH and its relatives, Open MPI, Paddle's launcher, srun.
+_STARTERS = (
+    ("PMI_RANK", "PMI_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
+_DEFAULT_TIMEOUT = 30 * 60.0
+
+
+class Placement(NamedTuple):
+    rank: int
+    size: int
+    # Whether a launcher started this process, even as a job of one rank.
+    launched: bool
+
+
+def placement() -> Placement:
+    for rank, size in _STARTERS:
+        if rank in os.environ and size in os.environ:
+            return Placement(_whole_number(rank), _whole_number(size), True)
+    return Placement(0, 1, False)
+
+
+def _whole_number(name: str) -> int:
+    if not os.environ[name].strip().isdecimal():
+        raise ValueError(
+            f"{name} is {os.environ[name]!r}, not a whole number. Unset it: launch sets its own."
+        )
+    return int(os.environ[name])
+
+
+def wants_shared_memory() -> bool:
+    choice = os.environ.get("OARLOCK_TRANSPORT") or "shm"
+    if choice not in ("shm", "mpi"):
+        raise ValueError(f"OARLOCK_TRANSPORT is {choice!r}. Set it to 'shm' or 'mpi', or unset it.")
+    return choice == "shm"
+
+
+def timeout() -> float:
+    """How many seconds a rank waits for the others in a collective."""
+    text = os.environ.get("OARLOCK_TIMEOUT")
+    try:
+        seconds = float(text) if text else _DEFAULT_TIMEOUT
+    except ValueError:
+        seconds = math.nan
+    if not seconds > 0:
+        raise ValueError(f"OARLOCK_TIMEOUT is {text!r}. Set it to a positive number of seconds, or unset it.")
+    return seconds

@@ -1,0 +1,100 @@
+"""The compiled part of the shared-memory transport: flags with memory ordering, and the reduction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+from numba.extending import intrinsic
+
+from .transport import AVG, MAX, MIN, PROD
+
+WAITING, AGREED, DISAGREED = range(3)
+# A rank's row of flags: its count, then its digests for even and odd counts. It fills two cache lines.
+FLAGS_PER_RANK = 16
+_BLOCK = 2048  # Elements summed at a time, so that the partial sums stay in the first-level cache.
+
+
+def _compiled(function: Callable[..., Any]) -> Any:
+    try:
+        return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+    except RuntimeError:  # No folder is writable, so every run compiles.
+        return numba.njit(nogil=True, error_model="numpy")(function)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _load_acquire(_typing: Any, row: Any) -> Any:
+    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        return builder.load_atomic(context.make_array(row)(context, builder, args[0]).data, "acquire", 8)
+
+    return numba.int64(row), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _store_release(_typing: Any, row: Any, _value: Any) -> Any:
+    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        builder.store_atomic(args[1], context.make_array(row)(context, builder, args[0]).data, "release", 8)
+        return context.get_dummy_value()
+
+    return numba.none(row, numba.int64), generate
+
+
+@_compiled
+def announce(flags: np.ndarray, rank: int, count: int, digest: int) -> None:
+    """Publish this rank's count, and with it everything that it has written."""
+    flags[rank, 1 + count % 2] = digest
+    _store_release(flags[rank], count)
+
+
+@_compiled
+def survey(flags: np.ndarray, count: int) -> int:
+    """Whether every rank has announced `count`, and with one digest."""
+    verdict = AGREED
+    for rank in range(len(flags)):
+        if _load_acquire(flags[rank]) < count:
+            return WAITING
+        if flags[rank, 1 + count % 2] != flags[0, 1 + count % 2]:
+            verdict = DISAGREED
+    return verdict
+
+
+@_compiled
+def reduce_slice(
+    rows: np.ndarray, start: int, own: np.ndarray, rank: int, reduction: int, share: bool
+) -> None:
+    """Reduce `own` with the other ranks' rows from `start` on, in rank order, into `own`.
+
+    With `share` the result also replaces what was read from the other rows.
+    """
+    ranks = len(rows)
+    partial = np.empty(min(_BLOCK, own.size), own.dtype)
+    divisor = own.dtype.type(ranks)
+    for low in range(0, own.size, _BLOCK):
+        count = min(_BLOCK, own.size - low)
+        mine = own[low : low + count]
+        so_far = mine if rank == 0 else rows[0, start + low :]
+        for other in range(1, ranks):
+            term = mine if other == rank else rows[other, start + low :]
+            if reduction == MAX:
+                for i in range(count):
+                    partial[i] = np.maximum(so_far[i], term[i])
+            elif reduction == MIN:
+                for i in range(count):
+                    partial[i] = np.minimum(so_far[i], term[i])
+            elif reduction == PROD:
+                for i in range(count):
+                    partial[i] = so_far[i] * term[i]
+            elif reduction == AVG and other == ranks - 1:
+                for i in range(count):
+                    partial[i] = (so_far[i] + term[i]) / divisor
+            else:
+                for i in range(count):
+                    partial[i] = so_far[i] + term[i]
+            so_far = partial
+        for other in range(ranks):
+            if other == rank or share:
+                target = mine if other == rank else rows[other, start + low :]
+                for i in range(count):
+                    target[i] = partial[i]

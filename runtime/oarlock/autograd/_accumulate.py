@@ -1,0 +1,83 @@
+"""The pass behind `backward`: it adds to each leaf's `.grad`, and keeps the watchers informed."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Collection, Sequence
+from operator import attrgetter
+
+from ..core import slots
+from ..core.graph import Node, Scope, Watcher
+from ..core.leaf import Leaf
+from ..core.op import quiet_context
+from ..core.place import Array
+from ..core.tensor import Tensor
+from ._walk import Walk
+
+
+class _Running(threading.local):
+    # The watchers of the outermost pass on this thread, while there is one.
+    watchers: list[Watcher] | None = None
+
+
+_running = _Running()
+_order = attrgetter("order")
+
+
+class Accumulation(Walk):
+    """A pass started inside another one, by a hook, belongs to the outer pass: only that one finishes."""
+
+    _is_outermost = True
+    _writes_in_place = False
+
+    def accumulate(self, seeds: list[Tensor], retain_graph: bool) -> None:
+        self.check()
+        if _running.watchers is not None:
+            self._is_outermost = False
+            self._begin(_running.watchers, (), self.scopes)
+            self.run(seeds, retain_graph, create_graph=False)
+            return
+
+        scopes: Collection[Scope] = self.scopes
+        if slots.adjust_pass is not None:
+            seeds, scopes = slots.adjust_pass(seeds, scopes)
+        # A leaf's hook could read another leaf between the write and its delivery.
+        self._writes_in_place = not any(leaf.hooks for leaf in self.uses_left)
+        watchers: list[Watcher] = []
+        _running.watchers = watchers
+        try:
+            self._begin(watchers, self.uses_left, scopes)
+            self.run(seeds, retain_graph, create_graph=False)
+            for watcher in sorted(watchers, key=_order):
+                watcher.finish()
+        except BaseException:
+            for watcher in watchers:
+                watcher.abandon()
+            raise
+        finally:
+            _running.watchers = None
+
+    def _begin(self, begun: list[Watcher], leaves: Collection[Leaf], scopes: Collection[Scope]) -> None:
+        found = {leaf.watcher for leaf in self.uses_left} | {scope.watcher for scope in scopes}
+        new: Sequence[Watcher] = [watcher for watcher in found if watcher and watcher not in begun]
+        for watcher in sorted(new, key=_order):
+            begun.append(watcher)
+            watcher.begin(leaves, scopes)
+
+    def vacancy(self, target: Node) -> Array | None:
+        if (
+            type(target) is Leaf
+            and not target.filled
+            and self.uses_left[target] == 1
+            and target not in self._gradients
+            and self._writes_in_place
+        ):
+            return target.memory()
+        return None
+
+    def reached_leaf(self, leaf: Leaf, gradient: Tensor | None) -> None:
+        array = None if gradient is None else gradient._data
+        if leaf.watcher is None:
+            quiet_context().run(leaf.add, array)
+        else:
+            quiet_context().run(leaf.watcher.deliver, leaf, array, self._is_outermost)

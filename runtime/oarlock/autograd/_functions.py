@@ -1,0 +1,109 @@
+"""`backward` and `grad`: their arguments, and the gradients that a pass starts from."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..core import slots
+from ..core.graph import Edge
+from ..core.memory import keep_freed_memory
+from ..core.tensor import Tensor, add_methods, require_tensor
+from ._accumulate import Accumulation
+from ._capture import Capture
+from ._grad_mode import set_grad_enabled
+
+Tensors = Tensor | Sequence[Tensor]
+Seeds = Tensor | Sequence[Tensor | None] | None
+
+
+def backward(tensors: Tensors, grad_tensors: Seeds = None, retain_graph: bool = False) -> None:
+    """Add the gradients of `tensors` to the `.grad` of every leaf behind them, in one pass.
+
+    Each starts from its entry in `grad_tensors`, or from ones. Constants are skipped.
+    """
+    keep_freed_memory()
+    roots, seeds = _starts(tensors, grad_tensors, "backward", "grad_tensor")
+    if roots:
+        Accumulation(roots).accumulate(seeds, retain_graph)
+
+
+def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: Seeds = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool = False,
+    no_grad_vars: Tensors | None = None,
+) -> list[Tensor | None]:
+    """The gradients of `outputs` with respect to each of `inputs`. No `.grad` changes and no rank is asked.
+
+    With `create_graph` the results can be differentiated again. No gradient flows through `no_grad_vars`.
+    """
+    if not only_inputs:
+        raise NotImplementedError(
+            "grad() supports only_inputs=True alone. Use backward() to fill every .grad."
+        )
+    roots, seeds = _starts(outputs, grad_outputs, "grad", "grad_outputs")
+    wanted = _edges(inputs)
+    blocked = _edges(() if no_grad_vars is None else no_grad_vars)
+    walk = Capture(roots, {edge for edge in wanted if edge}, {edge for edge in blocked if edge})
+    walk.check()
+    # Paddle keeps the graph whatever `retain_graph` is, and scripts that leave it out rely on that.
+    walk.run(seeds, retain_graph is None or retain_graph, create_graph)
+
+    results = [None if edge is None else walk.found.get(edge) for edge in wanted]
+    unused = [position for position, result in enumerate(results) if result is None]
+    if unused and not allow_unused:
+        raise ValueError(
+            f"The outputs do not depend on input {unused[0]}, or it has stop_gradient=True. "
+            "Pass allow_unused=True to get None for it."
+        )
+    with set_grad_enabled(create_graph):
+        # Cloned, because one gradient may have been handed to several inputs.
+        return [None if result is None else slots.clone(result) for result in results]
+
+
+def _listed(value: object) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) else (value,)
+
+
+def _edges(tensors: Tensors) -> list[Edge | None]:
+    checked = [require_tensor(tensor, "grad") for tensor in _listed(tensors)]
+    return [None if tensor._stop_gradient else tensor._source() for tensor in checked]
+
+
+def _starts(outputs: Tensors, given: Seeds, caller: str, argument: str) -> tuple[list[Edge], list[Tensor]]:
+    tensors = _listed(outputs)
+    gradients = [None] * len(tensors) if given is None else _listed(given)
+    if len(gradients) != len(tensors):
+        raise ValueError(
+            f"{caller} got {len(tensors)} tensors and {len(gradients)} gradients for them. "
+            "Pass one gradient, or None, for each tensor."
+        )
+    roots, seeds = [], []
+    for tensor, gradient in zip(tensors, gradients, strict=True):
+        data = require_tensor(tensor, caller)._data
+        if gradient is not None and require_tensor(gradient, argument)._data.shape != data.shape:
+            raise ValueError(
+                f"{argument} has shape {gradient.shape}, but the tensor that {caller} starts from has shape "
+                f"{tensor.shape}. Pass a {argument} of that same shape, or leave it out to start from ones."
+            )
+        if not tensor._stop_gradient:
+            roots.append(tensor._source())
+            # Cloned, because it may be a `.grad` that this very pass changes.
+            seeds.append(slots.full(data.shape, 1, data.dtype) if gradient is None else slots.clone(gradient))
+    return roots, seeds
+
+
+def _tensor_backward(self: Tensor, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
+    """Add this tensor's gradient to the `.grad` of every leaf behind it, starting from `grad_tensor` or ones.
+
+    The graph is freed on the way, unless `retain_graph` is true.
+    """
+    backward([self], [grad_tensor], retain_graph)
+
+
+add_methods({"backward": _tensor_backward})

@@ -1,0 +1,139 @@
+"""The backward walk: one loop, whatever the depth of the graph.
+
+It first finds and checks every node and counts the uses of each leaf, so that a faulty graph changes
+nothing and each leaf's gradient is known to be final the moment it is. Then it runs the nodes newest
+first, freeing what they saved. It works on tensors, so under a recorder it writes a backward Program.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from operator import attrgetter
+
+from ..core import slots
+from ..core.graph import Edge, Node, Scope
+from ..core.leaf import Leaf
+from ..core.mode import mode
+from ..core.place import Array
+from ..core.tensor import Retain, Tensor
+
+_made_at = attrgetter("made_at")
+
+
+class Walk:
+    """One pass over the graph behind `roots`. Subclasses say what becomes of the gradients."""
+
+    retains = True  # Whether `retain_grads` hooks run.
+
+    def __init__(self, roots: Sequence[Edge]) -> None:
+        self.roots = roots
+        self.uses_left: dict[Leaf, int] = {}
+        self.scopes: set[Scope] = set()
+        self._gradients: dict[Node, list[Tensor | None]] = {}
+
+        uses, seen = self.uses_left, set()
+        frontier: list[Edge | None] = list(roots)
+        while frontier:
+            edge = frontier.pop()
+            if edge is None:
+                continue
+            node = edge[0]
+            if type(node) is Leaf:
+                uses[node] = uses.get(node, 0) + 1
+            elif node not in seen:
+                seen.add(node)
+                frontier += node.edges
+                if node.scopes:
+                    self.scopes.update(node.scopes)
+        # Oldest first, each with the edges to follow.
+        self.steps: list[tuple[Node, Sequence[Edge | None]]] = [
+            (node, node.edges) for node in sorted(seen, key=_made_at)
+        ]
+
+    def check(self) -> None:
+        for node, edges in reversed(self.steps):
+            if edges:
+                node.check()
+
+    def run(self, seeds: Sequence[Tensor], retain_graph: bool, create_graph: bool) -> None:
+        outer = mode.grad_enabled
+        mode.grad_enabled = create_graph
+        try:
+            for root, seed in zip(self.roots, seeds, strict=True):
+                self._send(root, seed)
+            while self.steps:
+                self._step(*self.steps.pop(), retain_graph)
+        finally:
+            mode.grad_enabled = outer
+
+    def reached(self, node: Node, gradients: Sequence[Tensor | None]) -> None:
+        """The gradients of a node's outputs are final."""
+
+    def reached_leaf(self, leaf: Leaf, gradient: Tensor | None) -> None:
+        """A leaf's gradient is final. None means that every path to it carried zeros."""
+        raise NotImplementedError
+
+    def vacancy(self, target: Node) -> Array | None:  # noqa: ARG002
+        """An array that the next gradient for `target` may be written straight into."""
+        return None
+
+    def _step(self, node: Node, edges: Sequence[Edge | None], retain_graph: bool) -> None:
+        gradients = self._gradients.pop(node, None)
+        results: Sequence[Tensor | None] = [None] * len(edges)
+        if gradients is not None:
+            if node.hooks:
+                self._run_hooks(node, gradients)
+            self.reached(node, gradients)
+            if edges:
+                if len(gradients) > 1:
+                    gradients = [
+                        slots.full(shape, 0, dtype) if gradient is None else gradient
+                        for gradient, (shape, dtype) in zip(gradients, node.outputs, strict=True)
+                    ]
+                node.check()  # Again, because a hook may have written in place.
+                results = node.backward(gradients, edges, self.vacancy)
+        if edges and not retain_graph:
+            node.free()
+        for position, edge in enumerate(edges):
+            if edge is not None:
+                self._send(edge, results[position])
+
+    def _send(self, edge: Edge, gradient: Tensor | None) -> None:
+        node, output = edge
+        gradients = self._gradients.get(node)
+        if gradient is not None:
+            shape, dtype = node.outputs[output]
+            if gradient._data.shape != shape or gradient._data.dtype != dtype:
+                gradient = slots.fit(gradient, shape, dtype)
+            if gradients is None:
+                gradients = self._gradients[node] = [None] * len(node.outputs)
+            earlier = gradients[output]
+            gradients[output] = gradient if earlier is None else slots.add(earlier, gradient)
+        if type(node) is Leaf:
+            self.uses_left[node] -= 1
+            if not self.uses_left[node]:
+                if gradients is not None:
+                    del self._gradients[node]
+                    if node.hooks:
+                        self._run_hooks(node, gradients)
+                self.reached_leaf(node, None if gradients is None else gradients[0])
+
+    def _run_hooks(self, node: Node, gradients: list[Tensor | None]) -> None:
+        for output, hook in list((node.hooks or {}).values()):
+            gradient = gradients[output]
+            if gradient is None:
+                continue
+            if isinstance(hook, Retain):
+                if self.retains:
+                    hook(gradient)
+                continue
+            # The hook may keep or change its argument, which other edges may share.
+            gradient = slots.clone(gradient)
+            result = hook(gradient)
+            if result is not None and not (isinstance(result, Tensor) and result._spec() == gradient._spec()):
+                given = result._spec() if isinstance(result, Tensor) else type(result).__name__
+                raise ValueError(
+                    f"A gradient hook was given {gradient._spec()} and returned {given}. "
+                    "Return a tensor of the same shape and dtype, or None."
+                )
+            gradients[output] = gradient if result is None else result

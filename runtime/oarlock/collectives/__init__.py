@@ -1,0 +1,1 @@
+"""Ranks, groups and collectives on tensors. Public through `oarlock.distributed`."""

@@ -1,0 +1,121 @@
+"""This process's place in the job, and the groups that it belongs to."""
+
+from __future__ import annotations
+
+import datetime
+import itertools
+import operator
+import warnings
+from collections.abc import Sequence
+
+from oarlock_comm import environment, job
+from oarlock_comm.group import Group as Channel
+
+from ..core.random import set_replica
+from ..kernels.threads import share_cores
+
+
+class Group:
+    """Some ranks of the job. `rank` is this process's position among them, or -1 if it is not a member."""
+
+    def __init__(self, id: int, ranks: Sequence[int], channel: Channel | None) -> None:
+        self.id, self.ranks = id, list(ranks)
+        self.rank = -1 if channel is None else channel.rank
+        self.nranks = self.world_size = len(ranks)
+        self._channel = channel
+        self._wrappers = itertools.count()
+
+    def is_member(self) -> bool:
+        return self._channel is not None
+
+    def get_group_rank(self, rank: int) -> int:
+        """The position in this group of a rank of the job, or -1."""
+        return self.ranks.index(rank) if rank in self.ranks else -1
+
+    def __repr__(self) -> str:
+        transport = "" if self._channel is None else f", transport={self._channel.transport.name}"
+        return f"Group(id={self.id}, rank={self.rank}, ranks={self.ranks}{transport})"
+
+
+_world: Group | None = None
+_alone = Group(0, [0], job.alone())
+_group_ids = itertools.count(1)
+_warned_under: object = None
+
+set_replica(environment.placement().rank)
+
+
+def join() -> Group | None:
+    """Connect to the other ranks, if there are any and it has not been done."""
+    global _world
+    if _world is None and get_world_size() > 1:
+        channel, ranks_on_host = job.join_job()
+        share_cores(ranks_on_host)
+        set_replica(channel.rank)
+        _world = Group(0, channel.ranks, channel)
+    return _world
+
+
+def warn_if_not_launched() -> None:
+    """Once a program, or once in each `catch_warnings` block, which has a list of filters of its own."""
+    global _warned_under
+    if not environment.placement().launched and _warned_under is not warnings.filters:
+        _warned_under = warnings.filters
+        warnings.warn(
+            "oarlock is running as a single process. To train on N ranks, start it with: launch --nproc N script.py",
+            stacklevel=3,
+        )
+
+
+def resolve(group: Group | None, caller: str) -> Group:
+    """The group that an argument stands for."""
+    if group is not None:
+        if not isinstance(group, Group):
+            raise TypeError(f"{caller} takes a group from new_group(), not {type(group).__name__}.")
+        return group
+    if _world is not None:
+        return _world
+    if get_world_size() > 1:
+        raise RuntimeError(
+            f"{caller} needs the other {get_world_size() - 1} rank(s) of this job, which are not connected yet. "
+            "Call oarlock.distributed.init_parallel_env() first."
+        )
+    return _alone
+
+
+def is_initialized() -> bool:
+    """Whether `init_parallel_env` has connected this process to other ranks."""
+    return _world is not None
+
+
+def get_rank(group: Group | None = None) -> int:
+    """This process's rank in the job, or in `group`."""
+    if group is None and _world is None:
+        return environment.placement().rank
+    return resolve(group, "get_rank").rank
+
+
+def get_world_size(group: Group | None = None) -> int:
+    """The number of ranks in the job, or in `group`."""
+    if group is None and _world is None:
+        return environment.placement().size
+    return resolve(group, "get_world_size").world_size
+
+
+def new_group(
+    ranks: Sequence[int] | None = None, backend: str | None = None, timeout: datetime.timedelta | None = None
+) -> Group:
+    """A group of some ranks, with a sequence of collectives of its own. Every rank of the job must call it."""
+    if backend not in (None, "mpi"):
+        raise ValueError(
+            f"oarlock has no backend {backend!r}. Leave it out: the transport is chosen by itself."
+        )
+    world = resolve(None, "new_group")
+    members = world.ranks if ranks is None else sorted(map(operator.index, ranks))
+    if not members or len(set(members)) < len(members) or not set(members) <= set(world.ranks):
+        raise ValueError(f"A group needs distinct ranks from 0 to {world.nranks - 1}, not {members}.")
+    assert world._channel is not None
+    channel = world._channel.split(
+        members, environment.timeout() if timeout is None else timeout.total_seconds()
+    )
+    return Group(next(_group_ids), members, channel)

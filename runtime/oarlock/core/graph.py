@@ -1,0 +1,144 @@
+"""The pieces of the autograd graph. The walk over them is in `oarlock.autograd`.
+
+References point one way, from a tensor to its node to the nodes of its inputs, so a graph dies with its
+last tensor and needs no garbage collector. One clock stamps both nodes and in-place writes: sorting nodes
+by it gives a valid order for backward, and comparing the two shows a saved value that was overwritten.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Collection, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeAlias
+
+from .dtypes import DType
+from .mode import mode
+from .place import Array
+
+if TYPE_CHECKING:
+    from .leaf import Leaf
+    from .tensor import Tensor
+
+Shape: TypeAlias = tuple[int, ...]
+Edge: TypeAlias = "tuple[Node, int]"
+Hook: TypeAlias = "Callable[[Tensor], Tensor | None]"
+
+tick = itertools.count(1).__next__
+
+
+class Spec(NamedTuple):
+    """What is known of a value without its data."""
+
+    shape: Shape
+    dtype: DType
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+
+class Version:
+    """The in-place writes to one piece of memory, shared by every tensor that views it."""
+
+    __slots__ = ("__weakref__", "count", "history_changed_at", "written_at")
+
+    def __init__(self) -> None:
+        self.count = self.written_at = self.history_changed_at = 0
+
+    def bump(self) -> None:
+        self.count += 1
+        self.written_at = tick()
+        _last_write[0] = self.written_at
+
+
+_last_write = [0]
+
+
+def any_write_since(moment: int) -> bool:
+    return _last_write[0] > moment
+
+
+class Watcher(Protocol):
+    """Takes part in each backward pass that reaches one of its leaves or scopes. The reducer is one."""
+
+    # Watchers of one pass begin and finish in this order, which must be the same on every rank.
+    order: tuple[int, int]
+
+    def begin(self, leaves: Collection[Leaf], scopes: Collection[Scope]) -> None:
+        """A pass starts. It will deliver one final gradient to each of `leaves`."""
+
+    def deliver(self, leaf: Leaf, gradient: Array | None, final: bool) -> None:
+        """Add `gradient` to `leaf`. None stands for zeros. A nested pass delivers nothing final."""
+
+    def finish(self) -> None:
+        """The pass has delivered everything."""
+
+    def abandon(self) -> None:
+        """The pass failed, perhaps before `begin` or after `finish`."""
+
+    def release(self, leaf: Leaf) -> None:
+        """Another watcher takes `leaf` over."""
+
+    def count_update(self) -> None:
+        """An optimizer has stepped over some of this watcher's leaves."""
+
+
+class Scope:
+    """A stamp on the nodes made in a `with` block, by which a backward pass learns what it goes through."""
+
+    __slots__ = ("_outer",)
+
+    watcher: Watcher | None = None
+    # Whether random draws in the block differ from replica to replica.
+    per_replica: ClassVar[bool] = False
+
+    def __enter__(self) -> None:
+        self._outer = mode.scopes
+        mode.scopes = (*self._outer, self)
+
+    def __exit__(self, *_: object) -> None:
+        mode.scopes = self._outer
+
+
+class Node:
+    """One step of a recorded computation. `edges` has an entry an input: None if it needs no gradient."""
+
+    __slots__ = ("edges", "hooks", "made_at", "outputs", "scopes")
+
+    def __init__(self, edges: Sequence[Edge | None], outputs: Sequence[tuple[Shape, DType]]) -> None:
+        self.edges = edges
+        self.outputs = outputs
+        self.made_at = tick()
+        self.scopes = mode.scopes
+        # Keyed by handle, in order of registration: which output, and the hook.
+        self.hooks: dict[object, tuple[int, Hook]] | None = None
+
+    def check(self) -> None:
+        """Raise if `backward` cannot run. Called on the whole graph before any gradient changes."""
+
+    def backward(
+        self,
+        gradients: Sequence[Tensor | None],
+        edges: Sequence[Edge | None],
+        vacancy: Callable[[Node], Array | None],
+    ) -> Sequence[Tensor | None]:
+        """The gradient along each of `edges` that is not None, given those of the outputs.
+
+        `vacancy(target)` may offer the array where that gradient belongs, to be written in place.
+        """
+        raise NotImplementedError
+
+    def free(self) -> None:
+        """Drop what was saved for `backward`."""
+
+
+class HookHandle:
+    """Registers a hook, and can take it back."""
+
+    def __init__(self, hooks: dict[object, Any], hook: object) -> None:
+        self._hooks = hooks
+        self._key = object()
+        hooks[self._key] = hook
+
+    def remove(self) -> bool:
+        """Unregister the hook. Returns whether it was still registered."""
+        return self._hooks.pop(self._key, None) is not None

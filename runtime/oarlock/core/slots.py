@@ -1,0 +1,22 @@
+"""What the backward walk needs from the layers above it. They fill these in when they are imported."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .dtypes import DType
+    from .graph import Scope, Shape
+    from .tensor import Tensor
+
+# Filled by `ops`: arithmetic on gradients, written in ops so that it can be recorded and differentiated.
+add: Callable[[Tensor, Tensor], Tensor]
+clone: Callable[[Tensor], Tensor]
+full: Callable[[Shape, float, DType], Tensor]
+# Undoes broadcasting and promotion: sums a gradient down to a shape, and casts it.
+fit: Callable[[Tensor, Shape, DType], Tensor]
+
+# Filled by `init_parallel_env(scale_loss=True)`. It takes the gradients that a backward pass starts from
+# and the scopes that the pass goes through, and returns both as they should be.
+adjust_pass: Callable[[list[Tensor], Collection[Scope]], tuple[list[Tensor], Collection[Scope]]] | None = None

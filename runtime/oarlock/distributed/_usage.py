@@ -1,0 +1,52 @@
+"""Which parameters each rank used, and whether `find_unused_parameters=False` allows that."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from oarlock_comm.guard import name_ranks
+
+IDLE, USED, FROZEN = range(3)
+_MOST_NAMED = 20
+
+
+class Usage:
+    """Reads the table of one step: a row for each rank, a status for each parameter."""
+
+    def __init__(self, paths: Sequence[str], ranks: Sequence[int]) -> None:
+        self._paths, self._ranks = paths, ranks
+        self._habit = np.full(len(paths), FROZEN)  # The status in earlier steps. FROZEN leaves it open.
+        self._table = b""
+        self._used: list[bool] = []
+        self._is_checked = False
+
+    def used_anywhere(self, table: np.ndarray) -> list[bool]:
+        if table.tobytes() != self._table:
+            self._table, self._is_checked = table.tobytes(), False
+            self._used = np.any(table == USED, axis=0).tolist()
+        return self._used
+
+    def require_steady(self, table: np.ndarray) -> None:
+        """Raise if use differs between ranks, or from earlier steps. Call it after `used_anywhere`."""
+        if self._is_checked or not any(self._used):
+            return
+        status = np.where(self._used, USED, table.min(axis=0))
+        faults = []
+        for index, path in enumerate(self._paths):
+            without = [self._ranks[row] for row in np.flatnonzero(table[:, index] != USED)]
+            if status[index] == USED and without:
+                faults.append(f"  {path}: unused on {name_ranks(without)} only")
+            elif {status[index], self._habit[index]} == {USED, IDLE}:
+                faults.append(
+                    f"  {path}: {'used now, but not' if status[index] == USED else 'unused now, but used'} before"
+                )
+        if faults:
+            more = [f"  and {len(faults) - _MOST_NAMED} more"] * (len(faults) > _MOST_NAMED)
+            listing = "\n".join(faults[:_MOST_NAMED] + more)
+            raise RuntimeError(
+                f"The use of these parameters differs between ranks or steps:\n{listing}\n"
+                "If that is meant, pass find_unused_parameters=True to DataParallel."
+            )
+        self._habit, self._is_checked = status, True

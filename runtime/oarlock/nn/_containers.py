@@ -1,0 +1,183 @@
+"""Layers that hold other layers or parameters. A plain list or dict would not register them."""
+
+from __future__ import annotations
+
+from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
+from typing import Any
+
+from ._layer import Layer
+
+
+class _Container(Layer):
+    """Of sublayers, unless `_holds_parameters`."""
+
+    _holds_parameters = False
+
+    @property
+    def _items(self) -> dict[str, Any]:
+        return self._parameters if self._holds_parameters else self._sub_layers
+
+    def _put(self, name: str, item: Any) -> None:
+        (self.add_parameter if self._holds_parameters else self.add_sublayer)(name, item)
+
+    def _register(self, registry: dict[str, Any], name: str, value: object) -> None:
+        super()._register(registry, name, value)
+        if hasattr(type(self), name):  # A key such as "keys" must not hide the method.
+            del vars(self)[name]
+
+    def _remove(self, name: str) -> Any:
+        vars(self).pop(name, None)
+        return self._items.pop(name)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+
+class _List(_Container):
+    def _name_at(self, index: int) -> str:
+        if not -len(self) <= index < len(self):
+            raise IndexError(f"Index {index} is out of range for a {type(self).__name__} of {len(self)}.")
+        return list(self._items)[index]
+
+    def _refill(self, items: Iterable[Any]) -> None:
+        for name in list(self._items):
+            self._remove(name)
+        self.extend(items)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._items.values())
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return (
+            self._part(list(self)[index]) if isinstance(index, slice) else self._items[self._name_at(index)]
+        )
+
+    def _part(self, items: list[Any]) -> Layer:
+        raise NotImplementedError
+
+    def __setitem__(self, index: int, item: Any) -> None:
+        self._put(self._name_at(index), item)
+
+    def __delitem__(self, index: int | slice) -> None:
+        items = list(self)
+        del items[index]
+        self._refill(items)
+
+    def append(self, item: Any) -> Any:
+        number = len(self)
+        while str(number) in self._items:
+            number += 1
+        self._put(str(number), item)
+        return self
+
+    def extend(self, items: Iterable[Any]) -> Any:
+        for item in list(items):
+            self.append(item)
+        return self
+
+    def insert(self, index: int, item: Any) -> None:
+        self.append(item)  # Checks it before anything moves.
+        items = list(self)
+        items.insert(index, items.pop())
+        self._refill(items)
+
+
+class LayerList(_List):
+    def __init__(self, sublayers: Iterable[Layer] | None = None) -> None:
+        super().__init__()
+        self.extend(() if sublayers is None else sublayers)
+
+    def _part(self, items: list[Any]) -> Layer:
+        return LayerList(items)
+
+
+class ParameterList(_List):
+    _holds_parameters = True
+
+    def __init__(self, parameters: Iterable[Any] | None = None) -> None:
+        super().__init__()
+        self.extend(() if parameters is None else parameters)
+
+    def _part(self, items: list[Any]) -> Layer:
+        return ParameterList(items)
+
+
+class Sequential(_List):
+    """Calls its layers in turn. They are given bare, as (name, layer) pairs, or in one dict."""
+
+    def __init__(self, *layers: Any) -> None:
+        super().__init__()
+        for layer in layers[0].items() if len(layers) == 1 and isinstance(layers[0], Mapping) else layers:
+            if not isinstance(layer, tuple | list):
+                self.append(layer)
+            elif len(layer) == 2 and isinstance(layer[0], str):
+                self._put(*layer)
+            else:
+                raise TypeError(
+                    "Sequential takes layers or (name, layer) pairs. Unpack a list: Sequential(*layers)."
+                )
+
+    def _part(self, items: list[Any]) -> Layer:
+        return Sequential(*items)
+
+    def __getitem__(self, index: int | slice | str) -> Any:
+        return self._items[index] if isinstance(index, str) else super().__getitem__(index)
+
+    def __setitem__(self, index: int | str, item: Any) -> None:
+        self._put(index if isinstance(index, str) else self._name_at(index), item)
+
+    def forward(self, input: Any) -> Any:
+        for layer in self._items.values():
+            input = layer(input)
+        return input
+
+
+class _Dict(_Container):
+    def __getitem__(self, key: str) -> Any:
+        return self._items[key]
+
+    def __setitem__(self, key: str, item: Any) -> None:
+        self._put(key, item)
+
+    def __delitem__(self, key: str) -> None:
+        self._remove(key)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._items
+
+    def keys(self) -> KeysView[str]:
+        return self._items.keys()
+
+    def values(self) -> ValuesView[Any]:
+        return self._items.values()
+
+    def items(self) -> ItemsView[str, Any]:
+        return self._items.items()
+
+    def pop(self, key: str) -> Any:
+        return self._remove(key)
+
+    def clear(self) -> None:
+        for key in list(self):
+            self._remove(key)
+
+    def update(self, items: Any) -> None:
+        for key, item in dict(items).items():
+            self._put(key, item)
+
+
+class LayerDict(_Dict):
+    def __init__(self, sublayers: Any = None) -> None:
+        super().__init__()
+        self.update(() if sublayers is None else sublayers)
+
+
+class ParameterDict(_Dict):
+    _holds_parameters = True
+
+    def __init__(self, parameters: Any = None) -> None:
+        super().__init__()
+        self.update(() if parameters is None else parameters)

@@ -1,0 +1,150 @@
+"""Copies, casts, and Paddle's rules for the dtype of a mixed expression."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..core.dtypes import DType, DTypeLike, as_dtype, bool_, float32, float64, int64, is_floating
+from ..core.graph import Spec
+from ..core.op import Kind, Op, op, quiet_context
+from ..core.place import Array, Namespace
+from ..core.samples import Sample, floats, indices
+from ..core.tensor import Tensor, as_array, require_tensor, wrap
+from .specs import like_input
+
+Number = bool | int | float
+Operand = Tensor | Number | np.ndarray
+
+
+def named(result: Tensor, name: str | None) -> Tensor:
+    """Apply the `name` argument that Paddle's functions end with."""
+    if name is not None:
+        result.name = name
+    return result
+
+
+@op(infer=like_input, kind=Kind.ELEMENTWISE, samples=[Sample(floats(2, 3)), Sample(floats())])
+def _clone(xp: Namespace, x: Array) -> Array:
+    return xp.array(x, order="C")
+
+
+@_clone.gradient("x")
+def _(dy: Tensor) -> Tensor:
+    return dy
+
+
+def clone(x: Tensor, name: str | None = None) -> Tensor:
+    """A copy with memory of its own, through which gradients flow."""
+    return named(_clone(x), name)
+
+
+@op(
+    infer=lambda x, *, dtype: Spec(x.shape, dtype),
+    kind=Kind.ELEMENTWISE,
+    samples=[Sample(floats(2, 3), dtype=float64), Sample(indices(3, below=9), dtype=float32)],
+)
+def _cast(xp: Namespace, x: Array, *, dtype: DType) -> Array:
+    return x.astype(dtype)
+
+
+@_cast.gradient("x")
+def _(dy: Tensor) -> Tensor:
+    return dy  # The walk casts it back.
+
+
+def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
+    """`x` in another dtype, or `x` itself if it has that one. Floats become integers by truncation."""
+    target = as_dtype(dtype)
+    return x if require_tensor(x, "cast")._data.dtype == target else _cast(x, dtype=target)
+
+
+def as_floating(x: Tensor) -> Tensor:
+    return x if require_tensor(x, "This function")._data.dtype.kind == "f" else cast(x, as_dtype(None))
+
+
+def as_number(value: object) -> Number | None:
+    """The Python number that `value` is, if it is one. NumPy's scalars count."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    return value if isinstance(value, int | float) else None
+
+
+def widened_for(x: Tensor, number: Number) -> Tensor:
+    """`x` in a dtype of the number's kind. A number never changes the width of a tensor."""
+    dtype = x._data.dtype
+    if is_floating(dtype) or isinstance(number, bool):
+        return x
+    if isinstance(number, float):
+        return as_floating(x)
+    return cast(x, int64) if dtype == bool_ else x
+
+
+def promote(x: Operand, y: Operand, caller: str) -> tuple[Tensor, Tensor]:
+    """Both operands as tensors of one dtype."""
+    if not isinstance(x, Tensor):
+        if not isinstance(y, Tensor):
+            return promote(_as_operand(x, caller), y, caller)
+        y, x = promote(y, x, caller)
+        return x, y
+    if not isinstance(y, Tensor):
+        number = as_number(y)
+        if number is None:
+            return promote(x, _as_operand(y, caller), caller)
+        x = widened_for(x, number)
+        return x, wrap(quiet_context().run(x.place._namespace.asarray, number, x.dtype))
+    if x._data.dtype == y._data.dtype:
+        return x, y
+    dtype = _common_dtype(x, y, caller)
+    return cast(x, dtype), cast(y, dtype)
+
+
+def _as_operand(value: object, caller: str) -> Tensor:
+    if not isinstance(value, int | float | list | tuple | np.ndarray | np.generic):
+        raise TypeError(f"{caller} takes tensors and numbers, not {type(value).__name__}.")
+    return wrap(as_array(value, None, None))
+
+
+def _common_dtype(x: Tensor, y: Tensor, caller: str) -> DType:
+    if is_floating(x.dtype) != is_floating(y.dtype):
+        floating = x.dtype if is_floating(x.dtype) else y.dtype
+        if x.ndim and y.ndim:
+            raise TypeError(
+                f"{caller}({x._spec()}, {y._spec()}) mixes floats with integers or booleans. "
+                f"Cast one of them, e.g. with astype('{floating}')."
+            )
+        return floating
+    if (x.ndim == 0) != (y.ndim == 0) and bool_ not in (x.dtype, y.dtype):
+        return x.dtype if x.ndim else y.dtype
+    return np.promote_types(x.dtype, y.dtype)
+
+
+def _published(function: Any, definition: Op) -> Any:
+    function.__name__ = function.__qualname__ = definition.name
+    function.__doc__ = definition.reference.__doc__
+    return function
+
+
+def unary(definition: Op, floating: bool = False) -> Callable[..., Tensor]:
+    """Paddle's function for an op of one tensor. With `floating`, integers are cast first."""
+
+    def function(x: Tensor, name: str | None = None) -> Tensor:
+        if floating and isinstance(x, Tensor):
+            x = as_floating(x)
+        return named(definition(x), name)
+
+    return _published(function, definition)
+
+
+def binary(definition: Op, floating: bool = False) -> Callable[..., Tensor]:
+    """Paddle's function for an op of two broadcast operands."""
+
+    def function(x: Operand, y: Operand, name: str | None = None) -> Tensor:
+        x, y = promote(x, y, definition.name)
+        if floating:
+            x, y = as_floating(x), as_floating(y)
+        return named(definition(x, y), name)
+
+    return _published(function, definition)

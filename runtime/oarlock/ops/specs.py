@@ -1,0 +1,72 @@
+"""Shape and dtype rules that several ops share."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.dtypes import DType, bool_
+from ..core.graph import Shape, Spec
+
+
+def like_input(x: Spec, *_: Spec, **__: Any) -> Spec:
+    return x
+
+
+def bool_like_input(x: Spec) -> Spec:
+    return Spec(x.shape, bool_)
+
+
+def from_attributes(*_: Spec, shape: Shape, dtype: DType, **__: Any) -> Spec:
+    if any(length < 0 for length in shape):
+        raise ValueError(f"the shape {list(shape)} has a negative length.")
+    return Spec(shape, dtype)
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ValueError(
+            "the shapes do not broadcast. Counted from the last axis, lengths must be equal or 1."
+        ) from None
+
+
+def broadcast(*inputs: Spec) -> Spec:
+    return Spec(broadcast_shapes(*(spec.shape for spec in inputs)), inputs[-1].dtype)
+
+
+def broadcast_to_bool(x: Spec, y: Spec) -> Spec:
+    return Spec(broadcast_shapes(x.shape, y.shape), bool_)
+
+
+def as_axis(axis: Any, ndim: int) -> int:
+    """A non-negative axis. As in Paddle, a 0-d tensor accepts 0 and -1."""
+    axis, count = operator.index(axis), max(ndim, 1)
+    if not -count <= axis < count:
+        raise ValueError(f"Axis {axis} is out of range for {ndim} dimensions. Use {-count} to {count - 1}.")
+    return axis % count
+
+
+def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    """Sorted, distinct axes. None and the empty list mean all of them."""
+    listed: Sequence[int] = () if axis is None else as_ints(axis)
+    axes = tuple(sorted(as_axis(each, ndim) for each in listed))
+    if len(set(axes)) != len(axes):
+        raise ValueError(f"The axes {list(listed)} name one axis twice.")
+    return axes if axes and ndim else tuple(range(ndim))
+
+
+def as_ints(value: Any) -> tuple[int, ...]:
+    """One integer, or a list, array or tensor of them."""
+    if not isinstance(value, list | tuple):
+        value = value.tolist() if hasattr(value, "tolist") else value
+    try:
+        return (
+            tuple(map(operator.index, value)) if isinstance(value, list | tuple) else (operator.index(value),)
+        )
+    except TypeError:
+        raise TypeError(f"Expected an integer or a list of integers, but got {value!r}.") from None

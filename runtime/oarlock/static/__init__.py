@@ -1,0 +1,1 @@
+"""Recorded programs. Nothing here is public yet."""

@@ -1,0 +1,5 @@
+"""Image data."""
+
+from . import datasets
+
+__all__ = ["datasets"]

@@ -1,0 +1,5 @@
+"""Image datasets."""
+
+from ._digits import Digits
+
+__all__ = ["Digits"]
