@@ -6,6 +6,8 @@ The exit code is 1 if a bar is missed. Run it on an otherwise idle machine.
 from __future__ import annotations
 
 import argparse
+import compileall
+import importlib.util
 import json
 import os
 import socket
@@ -90,6 +92,12 @@ def import_seconds(module: str) -> float:
     return float(subprocess.check_output([sys.executable, "-c", program]))
 
 
+def compile_sources() -> None:
+    """pip has done this for the peers. An editable install of oarlock may have no bytecode yet."""
+    for package in ("oarlock", "oarlock_comm", "oarlock_launch"):
+        compileall.compile_dir(Path(importlib.util.find_spec(package).origin).parent, quiet=2)
+
+
 def race(options: argparse.Namespace) -> dict[str, dict[str, float]]:
     """The median over the rounds, by workload and framework."""
     times: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
@@ -142,6 +150,7 @@ def main() -> int:
     parser.add_argument("--frameworks", nargs="+", choices=FRAMEWORKS, default=list(FRAMEWORKS))
     parser.add_argument("--workloads", nargs="+", choices=list(BARS), default=list(BARS))
     options = parser.parse_args()
+    compile_sources()
     bars_met = report(race(options), options.frameworks, has_bars=options.nproc == 2)
     return 0 if report_import() and bars_met else 1
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
-from numba.extending import intrinsic
 
-from .transport import AVG, MAX, MIN, PROD
+from .jit import compiled, intrinsic
+from .transport import AVG, MAX, MIN, PROD, SUM
 
 WAITING, AGREED, DISAGREED = range(3)
 # A rank's row of flags: its count, then its digests for even and odd counts. It fills two cache lines.
@@ -17,38 +15,33 @@ FLAGS_PER_RANK = 16
 _BLOCK = 2048  # Elements summed at a time, so that the partial sums stay in the first-level cache.
 
 
-def _compiled(function: Callable[..., Any]) -> Any:
-    try:
-        return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
-    except RuntimeError:  # No folder is writable, so every run compiles.
-        return numba.njit(nogil=True, error_model="numpy")(function)
-
-
-@intrinsic  # type: ignore[untyped-decorator]
+@intrinsic
 def _load_acquire(_typing: Any, row: Any) -> Any:
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         return builder.load_atomic(context.make_array(row)(context, builder, args[0]).data, "acquire", 8)
 
-    return numba.int64(row), generate
+    return row.dtype(row), generate
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@intrinsic
 def _store_release(_typing: Any, row: Any, _value: Any) -> Any:
+    from numba import types
+
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         builder.store_atomic(args[1], context.make_array(row)(context, builder, args[0]).data, "release", 8)
         return context.get_dummy_value()
 
-    return numba.none(row, numba.int64), generate
+    return types.none(row, row.dtype), generate
 
 
-@_compiled
+@compiled()
 def announce(flags: np.ndarray, rank: int, count: int, digest: int) -> None:
     """Publish this rank's count, and with it everything that it has written."""
     flags[rank, 1 + count % 2] = digest
     _store_release(flags[rank], count)
 
 
-@_compiled
+@compiled()
 def survey(flags: np.ndarray, count: int) -> int:
     """Whether every rank has announced `count`, and with one digest."""
     verdict = AGREED
@@ -60,7 +53,7 @@ def survey(flags: np.ndarray, count: int) -> int:
     return verdict
 
 
-@_compiled
+@compiled()
 def reduce_slice(
     rows: np.ndarray, start: int, own: np.ndarray, rank: int, reduction: int, share: bool
 ) -> None:
@@ -69,6 +62,12 @@ def reduce_slice(
     With `share` the result also replaces what was read from the other rows.
     """
     ranks = len(rows)
+    if ranks == 2 and share and reduction in (SUM, AVG):
+        # One sweep that reads and writes at once. The order of two terms does not matter.
+        theirs, scale = rows[1 - rank, start:], own.dtype.type(0.5 if reduction == AVG else 1)
+        for i in range(own.size):
+            own[i] = theirs[i] = (own[i] + theirs[i]) * scale
+        return
     partial = np.empty(min(_BLOCK, own.size), own.dtype)
     divisor = own.dtype.type(ranks)
     for low in range(0, own.size, _BLOCK):

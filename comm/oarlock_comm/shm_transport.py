@@ -20,7 +20,7 @@ from .shm_loops import AGREED, DISAGREED, FLAGS_PER_RANK, WAITING, announce, red
 from .transport import AVG, Buckets, BucketSpec, Disagreement, Late, Transport, wait
 
 _LINE = 64
-_STAGE_BYTES = 1 << 19
+_STAGE_BYTES = 1 << 20
 # Up to here every rank reduces everything itself, which takes one round instead of two.
 _SMALL_BYTES = 1 << 15
 

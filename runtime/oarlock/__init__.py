@@ -1,8 +1,11 @@
 """Data-parallel training with PaddlePaddle's API. The public names are those in each module's `__all__`."""
 
+import importlib as _importlib
+import typing as _typing
+
 from oarlock_launch import __version__
 
-from . import autograd, distributed, io, nn, optimizer, regularizer, vision
+from . import autograd
 from .autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
 from .core.dtypes import bool_ as bool
 from .core.dtypes import (
@@ -20,8 +23,6 @@ from .core.dtypes import (
 from .core.place import CPUPlace, get_device, set_device
 from .core.random import seed
 from .core.tensor import Tensor
-from .distributed import DataParallel
-from .nn._parameter import ParamAttr, create_parameter
 from .ops.arithmetic import (
     add,
     add_n,
@@ -127,6 +128,28 @@ from .ops.shapes import (
     transpose,
     unsqueeze,
 )
+
+if _typing.TYPE_CHECKING:
+    from . import distributed, io, nn, optimizer, regularizer, vision
+    from .distributed import DataParallel
+    from .nn._parameter import ParamAttr, create_parameter
+else:
+    # The upper layers load on first use, so the import stays quick however large they grow.
+    _HOMES = {
+        "DataParallel": ".distributed",
+        "ParamAttr": ".nn._parameter",
+        "create_parameter": ".nn._parameter",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'oarlock' has no attribute {name!r}")
+        module = _importlib.import_module(_HOMES.get(name, f".{name}"), __name__)
+        return globals().setdefault(name, getattr(module, name) if name in _HOMES else module)
+
+    def __dir__() -> list[str]:
+        return __all__
+
 
 __all__ = [
     "CPUPlace",

@@ -9,7 +9,6 @@ from operator import attrgetter
 from ..core import slots
 from ..core.graph import Node, Scope, Watcher
 from ..core.leaf import Leaf
-from ..core.op import quiet_context
 from ..core.place import Array
 from ..core.tensor import Tensor
 from ._walk import Walk
@@ -78,6 +77,6 @@ class Accumulation(Walk):
     def reached_leaf(self, leaf: Leaf, gradient: Tensor | None) -> None:
         array = None if gradient is None else gradient._data
         if leaf.watcher is None:
-            quiet_context().run(leaf.add, array)
+            leaf.add(array)
         else:
-            quiet_context().run(leaf.watcher.deliver, leaf, array, self._is_outermost)
+            leaf.watcher.deliver(leaf, array, self._is_outermost)

@@ -10,6 +10,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from operator import attrgetter
 
+import numpy as np
+
 from ..core import slots
 from ..core.graph import Edge, Node, Scope
 from ..core.leaf import Leaf
@@ -24,6 +26,7 @@ class Walk:
     """One pass over the graph behind `roots`. Subclasses say what becomes of the gradients."""
 
     retains = True  # Whether `retain_grads` hooks run.
+    _ran_hooks = False
 
     def __init__(self, roots: Sequence[Edge]) -> None:
         self.roots = roots
@@ -55,14 +58,18 @@ class Walk:
             if edges:
                 node.check()
 
+    @np.errstate(all="ignore")
     def run(self, seeds: Sequence[Tensor], retain_graph: bool, create_graph: bool) -> None:
         outer = mode.grad_enabled
         mode.grad_enabled = create_graph
         try:
-            for root, seed in zip(self.roots, seeds, strict=True):
-                self._send(root, seed)
+            self._send(self.roots, seeds)
             while self.steps:
-                self._step(*self.steps.pop(), retain_graph)
+                node, edges = self.steps.pop()
+                results = self._step(node, edges)
+                if edges and not retain_graph:
+                    node.free()
+                self._send(edges, results)
         finally:
             mode.grad_enabled = outer
 
@@ -77,48 +84,50 @@ class Walk:
         """An array that the next gradient for `target` may be written straight into."""
         return None
 
-    def _step(self, node: Node, edges: Sequence[Edge | None], retain_graph: bool) -> None:
+    def _step(self, node: Node, edges: Sequence[Edge | None]) -> Sequence[Tensor | None]:
         gradients = self._gradients.pop(node, None)
-        results: Sequence[Tensor | None] = [None] * len(edges)
-        if gradients is not None:
-            if node.hooks:
-                self._run_hooks(node, gradients)
-            self.reached(node, gradients)
-            if edges:
-                if len(gradients) > 1:
-                    gradients = [
-                        slots.full(shape, 0, dtype) if gradient is None else gradient
-                        for gradient, (shape, dtype) in zip(gradients, node.outputs, strict=True)
-                    ]
-                node.check()  # Again, because a hook may have written in place.
-                results = node.backward(gradients, edges, self.vacancy)
-        if edges and not retain_graph:
-            node.free()
-        for position, edge in enumerate(edges):
-            if edge is not None:
-                self._send(edge, results[position])
+        if gradients is None:
+            return [None] * len(edges)
+        if node.hooks:
+            self._run_hooks(node, gradients)
+        self.reached(node, gradients)
+        if not edges:
+            return ()
+        if len(gradients) > 1:
+            gradients = [
+                slots.full(shape, 0, dtype) if gradient is None else gradient
+                for gradient, (shape, dtype) in zip(gradients, node.outputs, strict=True)
+            ]
+        if self._ran_hooks:  # They may have written in place, or run a pass of their own.
+            node.check()
+        return node.backward(gradients, edges, self.vacancy)
 
-    def _send(self, edge: Edge, gradient: Tensor | None) -> None:
-        node, output = edge
-        gradients = self._gradients.get(node)
-        if gradient is not None:
-            shape, dtype = node.outputs[output]
-            if gradient._data.shape != shape or gradient._data.dtype != dtype:
-                gradient = slots.fit(gradient, shape, dtype)
-            if gradients is None:
-                gradients = self._gradients[node] = [None] * len(node.outputs)
-            earlier = gradients[output]
-            gradients[output] = gradient if earlier is None else slots.add(earlier, gradient)
-        if type(node) is Leaf:
-            self.uses_left[node] -= 1
-            if not self.uses_left[node]:
-                if gradients is not None:
-                    del self._gradients[node]
-                    if node.hooks:
-                        self._run_hooks(node, gradients)
-                self.reached_leaf(node, None if gradients is None else gradients[0])
+    def _send(self, edges: Sequence[Edge | None], results: Sequence[Tensor | None]) -> None:
+        pending, uses_left = self._gradients, self.uses_left
+        for position, edge in enumerate(edges):
+            if edge is None:
+                continue
+            node, output = edge
+            gradient, gradients = results[position], pending.get(node)
+            if gradient is not None:
+                shape, dtype = node.outputs[output]
+                if gradient._data.shape != shape or gradient._data.dtype != dtype:
+                    gradient = slots.fit(gradient, shape, dtype)
+                if gradients is None:
+                    gradients = pending[node] = [None] * len(node.outputs)
+                earlier = gradients[output]
+                gradients[output] = gradient if earlier is None else slots.add(earlier, gradient)
+            if type(node) is Leaf:
+                uses_left[node] -= 1
+                if not uses_left[node]:
+                    if gradients is not None:
+                        del pending[node]
+                        if node.hooks:
+                            self._run_hooks(node, gradients)
+                    self.reached_leaf(node, None if gradients is None else gradients[0])
 
     def _run_hooks(self, node: Node, gradients: list[Tensor | None]) -> None:
+        self._ran_hooks = True
         for output, hook in list((node.hooks or {}).values()):
             gradient = gradients[output]
             if gradient is None:

@@ -15,7 +15,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .graph import Edge, Node, Spec, any_write_since
+from .dtypes import DType, is_floating
+from .graph import Edge, Node, Shape, Spec, any_write_since
 from .mode import mode
 from .place import Array, as_place, namespace_of
 from .samples import Sample
@@ -68,6 +69,7 @@ class Rule(NamedTuple):
     inputs: int | slice
     function: Callable[..., Any]
     reads: tuple[str, ...]
+    reads_tensor: tuple[bool, ...]
     kernel: Kernel | None
 
 
@@ -116,32 +118,32 @@ class Op:
 
         def declare(function: _Function) -> _Function:
             reads = function.__code__.co_varnames[1 : function.__code__.co_argcount]
-            self.rules.append(Rule(self._positions[input_name], function, reads, kernel))
+            reads_tensor = tuple(
+                name == "out" or isinstance(self._positions.get(name), int) for name in reads
+            )
+            self.rules.append(Rule(self._positions[input_name], function, reads, reads_tensor, kernel))
             return function
 
         return declare
 
     def __call__(self, *inputs: Tensor, **attrs: Any) -> Any:
         """Run or record the op. The result is a tensor, or a list if the reference returns one."""
+        arrays, stopped = [], []
         try:
-            arrays = [tensor._data for tensor in inputs]
-        except AttributeError:
             for tensor in inputs:
-                require_tensor(tensor, self.name)
+                arrays.append(tensor._data)
+                stopped.append(tensor._stop_gradient)
+        except AttributeError:
+            require_tensor(tensor, self.name)
             raise
         recorder = mode.recorder
         result = self.run(arrays, attrs) if recorder is None else recorder(self, inputs, attrs)
         outputs = [wrap(part) for part in result] if type(result) is list else [wrap(result)]
 
-        if self.rules and mode.grad_enabled:
-            for tensor in inputs:
-                if not tensor._stop_gradient:
-                    self._join_graph(inputs, outputs, attrs)
-                    break
-        if self._is_view and recorder is None:
-            for output in outputs:
-                if namespace_of(arrays[0]).may_share_memory(output._data, arrays[0]):
-                    output._version = inputs[0]._shared_version()
+        if False in stopped and mode.grad_enabled:
+            self._join_graph(inputs, tuple(stopped), outputs, attrs)
+        if self._is_view and recorder is None and namespace_of(result).may_share_memory(result, arrays[0]):
+            outputs[0]._version = inputs[0]._shared_version()
         return outputs if type(result) is list else outputs[0]
 
     def run(self, arrays: Sequence[Array], attrs: dict[str, Any]) -> Any:
@@ -171,15 +173,21 @@ class Op:
         kind = next(kind for kind in (IndexError, ValueError, TypeError) if isinstance(error, kind))
         return kind(f"{self.name}({', '.join(map(str, inputs))}): {error}")
 
-    def _join_graph(self, inputs: Sequence[Tensor], outputs: list[Tensor], saved: dict[str, Any]) -> None:
-        stopped = tuple([tensor._stop_gradient for tensor in inputs])
+    def _join_graph(
+        self,
+        inputs: Sequence[Tensor],
+        stopped: tuple[bool, ...],
+        outputs: list[Tensor],
+        saved: dict[str, Any],
+    ) -> None:
         plan = self._plans.get(stopped) or self._plan(stopped)
         if not plan.rules:
             return
-        node = OpNode(
-            [None if tensor._stop_gradient else tensor._source() for tensor in inputs],
-            [(output._data.shape, output._data.dtype) for output in outputs],
-        )
+        edges: list[Edge | None] = []
+        for tensor in inputs:
+            edges.append(None if tensor._stop_gradient else tensor._source())
+        specs: list[tuple[Shape, DType]] = []
+        node = OpNode(edges, specs)
         node.op, node.plan, node.saved = self, plan, saved
         for name, position in plan.tensors:
             saved[name] = inputs[position]
@@ -188,7 +196,9 @@ class Op:
         if plan.saves_out:
             saved["out"] = outputs[0].detach()  # The output itself would close a reference cycle.
         for index, output in enumerate(outputs):
-            if output._data.dtype.kind == "f":
+            data = output._data
+            specs.append((data.shape, data.dtype))
+            if is_floating(data.dtype):
                 output._edge, output._stop_gradient = (node, index), False
 
     def _plan(self, stopped: tuple[bool, ...]) -> _Plan:
@@ -280,18 +290,20 @@ class OpNode(Node):
         native = kernels.enabled and not differentiable and mode.recorder is None
 
         results: list[Tensor | None] = [None] * len(edges)
-        for inputs, function, reads, kernel in self.plan.rules:
-            if isinstance(inputs, slice):
-                results[inputs] = function(dy, *[saved[name] for name in reads])
-            elif (edge := edges[inputs]) is not None:
-                values = [saved[name] for name in reads]
+        for inputs, function, reads, reads_tensor, kernel in self.plan.rules:
+            if type(inputs) is int:
+                edge = edges[inputs]
+                if edge is None:
+                    continue
                 if kernel is not None and native and type(dy._data) is np.ndarray:
-                    arrays = [value._data if isinstance(value, Tensor) else value for value in values]
-                    array = quiet_context().run(kernel, vacancy(edge[0]), dy._data, *arrays)
+                    arguments = [vacancy(edge[0]), dy._data]
+                    for position, name in enumerate(reads):
+                        arguments.append(saved[name]._data if reads_tensor[position] else saved[name])
+                    array = kernel(*arguments)
                     if array is not None:
                         results[inputs] = wrap(array)
                         continue
-                results[inputs] = function(dy, *values)
+            results[inputs] = function(dy, *[saved[name] for name in reads])
         return results
 
     def free(self) -> None:

@@ -6,7 +6,9 @@ import math
 
 import numpy as np
 
-from .jit import are_plain, compiled
+from oarlock_comm.jit import compiled
+
+from .checks import are_plain, is_plain
 
 
 @compiled()
@@ -31,7 +33,7 @@ def _erf(x: np.ndarray, y: np.ndarray) -> None:
 
 
 def relu(x: np.ndarray) -> np.ndarray | None:
-    if not are_plain(x):
+    if not is_plain(x):
         return None
     y = np.empty(x.shape, x.dtype)
     _relu(x.ravel(), y.ravel())
@@ -47,7 +49,7 @@ def relu_gradient(_into: np.ndarray | None, dy: np.ndarray, out: np.ndarray) -> 
 
 
 def erf(x: np.ndarray) -> np.ndarray | None:
-    if not are_plain(x):
+    if not is_plain(x):
         return None
     y = np.empty(x.shape, x.dtype)
     _erf(x.ravel(), y.ravel())

@@ -6,8 +6,10 @@ import math
 
 import numpy as np
 
+from oarlock_comm.jit import compiled
+
+from .checks import is_plain
 from .intrinsics import shift_into_exponent
-from .jit import are_plain, compiled
 
 _f32 = np.float32
 _INT64 = np.dtype("int64")
@@ -114,7 +116,7 @@ def _backward(
 
 def _serves(logits: np.ndarray, label: np.ndarray) -> bool:
     fits = logits.ndim == 2 and logits.size > 0 and label.shape == logits.shape[:1]
-    return fits and label.dtype == _INT64 and are_plain(logits)
+    return fits and label.dtype == _INT64 and is_plain(logits)
 
 
 def cross_entropy(

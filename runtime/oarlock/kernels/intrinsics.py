@@ -5,7 +5,7 @@ from __future__ import annotations
 import platform
 from typing import Any
 
-from .jit import intrinsic
+from oarlock_comm.jit import intrinsic
 
 _IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 _FLUSH_TO_ZERO_AND_DENORMALS_ARE_ZERO = 0x8040

@@ -18,6 +18,10 @@ _SMALLEST_SHARE = 1 << 17
 _threads = requested_threads(os.environ) or usable_cores()
 
 
+def thread_count() -> int:
+    return _threads
+
+
 def share_cores(ranks_on_host: int) -> None:
     """Take this rank's share of the cores, unless the user or the launcher has set a number of threads."""
     global _threads

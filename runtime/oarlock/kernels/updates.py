@@ -15,8 +15,10 @@ from typing import Any
 
 import numpy as np
 
+from oarlock_comm.jit import Lazy, compiled
+
+from .checks import are_plain
 from .intrinsics import flush_denormals, pointer, restore_denormals
-from .jit import Lazy, are_plain, compiled
 from .threads import split_range
 
 _FIRST, _SIZE, _WEIGHT, _GRADIENT, _STATE = range(5)
@@ -38,7 +40,7 @@ class FlatRange:
     @staticmethod
     def serves(row: Sequence[Any]) -> bool:
         alike = all(type(array) is np.ndarray and array.shape == row[0].shape for array in row)
-        return alike and are_plain(*row) and row[0].flags.writeable
+        return alike and all(are_plain(row[0], array) for array in row) and row[0].flags.writeable
 
     def update(self, loop: Lazy, settings: Sequence[Sequence[float]]) -> None:
         split_range(loop, self._size, self._layout, np.array(settings, self._rows[0][0].dtype))

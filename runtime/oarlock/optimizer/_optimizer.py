@@ -6,10 +6,11 @@ import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from oarlock_comm.jit import Lazy
+
 from ..core.op import kernels, quiet_context
 from ..core.place import Array, Namespace, namespace_of
 from ..core.tensor import Tensor, as_array, wrap
-from ..kernels.jit import Lazy
 from ..kernels.updates import FlatRange
 from ..regularizer import L1Decay, L2Decay
 from .lr import LRScheduler
