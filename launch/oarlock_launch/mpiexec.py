@@ -28,13 +28,16 @@ def find() -> str | None:
     return next((path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)), None)
 
 
+def local_starter(program: str, ranks: int) -> list[str]:
+    # Naming the host keeps the ranks here even inside a batch allocation of several.
+    return [program, "-launcher", "fork", "-hosts", "127.0.0.1", "-iface", _LOOPBACK, "-n", str(ranks)]
+
+
 def arguments(program: str, ranks: int, is_module: bool, command: Sequence[str]) -> list[str]:
     # As JSON, because mpiexec would take a bare ":" among the script's arguments for its own separator.
     job = json.dumps({"is_module": is_module, "command": command})
     pieces = ["=" + job[start : start + _LONGEST_ARGUMENT] for start in range(0, len(job), _LONGEST_ARGUMENT)]
-    # Naming the host keeps the ranks here even inside a batch allocation of several.
-    here = ["-launcher", "fork", "-hosts", "127.0.0.1", "-iface", _LOOPBACK]
-    return [program, *here, "-n", str(ranks), sys.executable, _RANK_PROGRAM, *pieces]
+    return [*local_starter(program, ranks), sys.executable, _RANK_PROGRAM, *pieces]
 
 
 def environment(ranks: int, threads: int | None) -> dict[str, str]:

@@ -123,7 +123,7 @@ def _common_dtype(x: Tensor, y: Tensor, caller: str) -> DType:
 
 def _published(function: Any, definition: Op) -> Any:
     function.__name__ = function.__qualname__ = definition.name
-    function.__doc__ = definition.reference.__doc__
+    function.__module__, function.__doc__ = definition.reference.__module__, definition.reference.__doc__
     return function
 
 

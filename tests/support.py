@@ -1,0 +1,82 @@
+"""Helpers that several test files share."""
+
+import contextlib
+import itertools
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+
+import oarlock as ol
+from oarlock import nn
+from oarlock.core.op import kernels
+
+ROOT = Path(__file__).resolve().parent.parent
+LAUNCH = str(Path(sys.executable).with_name("launch"))
+PRELUDE = """
+import os, signal, sys, time
+import numpy as np
+import oarlock as ol
+import oarlock.distributed as dist
+from oarlock import nn
+rank = dist.get_rank()
+"""
+
+
+def run(*command, timeout=90, env=None, **options):
+    """Run a command to its end, which must come before the deadline."""
+    return subprocess.run(
+        [str(word) for word in command],
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        env=os.environ | (env or {}),
+        **options,
+    )
+
+
+def write_script(folder, body, prelude=PRELUDE):
+    path = folder / "train.py"
+    path.write_text(prelude + textwrap.dedent(body))
+    return path
+
+
+def leaf(values, dtype="float32"):
+    return ol.to_tensor(np.asarray(values, dtype), stop_gradient=False)
+
+
+def normal(*shape, seed=0, dtype="float32"):
+    return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
+
+
+def mlp(*widths, seed=0):
+    ol.seed(seed)
+    layers = [layer for pair in itertools.pairwise(widths) for layer in (nn.Linear(*pair), nn.Tanh())]
+    return nn.Sequential(*layers[:-1])
+
+
+def assert_close(actual, expected, tolerance=1e-5):
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    assert actual.shape == expected.shape
+    np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
+
+
+@contextlib.contextmanager
+def reference_kernels():
+    outer, kernels.enabled = kernels.enabled, False
+    try:
+        yield
+    finally:
+        kernels.enabled = outer
+
+
+@contextlib.contextmanager
+def default_dtype(dtype):
+    ol.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        ol.set_default_dtype("float32")

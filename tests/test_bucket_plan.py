@@ -1,0 +1,27 @@
+"""Paddle's bucket assignment."""
+
+import pytest
+
+from oarlock.distributed._bucket_plan import assign_buckets
+
+MIXED = [("float32", 100), ("float64", 200)] * 3
+MB = 2**20
+
+
+def floats(*sizes):
+    return [("float32", size) for size in sizes]
+
+
+@pytest.mark.parametrize(
+    "tensors, limits, sparse, expected",
+    [
+        (floats(*[100] * 6), [100, 300], (), [[0], [1, 2, 3], [4, 5]]),
+        (floats(40, 40, 40, 400, 40), [100, 200], (), [[0, 1, 2], [3], [4]]),
+        (MIXED, [400], (), [[0, 2, 4], [1, 3], [5]]),
+        (MIXED, [100, 400], (), [[0], [1], [2, 4], [3, 5]]),
+        (floats(100, 100, 100, 100), [1000], {1}, [[0, 2, 3], [1]]),
+        (floats(784 * 512 * 4, 2048, MB, 2048, 20480, 40), [MB, 25 * MB], (), [[0], [1, 2, 3, 4, 5]]),
+    ],
+)
+def test_the_buckets_that_paddle_makes(tensors, limits, sparse, expected):
+    assert assign_buckets(tensors, limits, sparse) == expected

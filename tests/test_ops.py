@@ -1,0 +1,164 @@
+"""Every registered op, tested from the samples that it declares."""
+
+import numpy as np
+import pytest
+
+import oarlock as ol
+import oarlock.distributed  # Its ops, and those of nn, register on import.
+from oarlock.core.op import REGISTRY, Effect
+from oarlock.core.tensor import wrap
+from oarlock.static._program import Program
+
+from .support import assert_close, normal, reference_kernels
+
+CASES = [
+    pytest.param(op, sample, id=f"{name}-{number}")
+    for name, op in REGISTRY.items()
+    for number, sample in enumerate(op.samples)
+]
+DIFFERENTIABLE = [
+    case for case in CASES if case.values[0].rules and any(d.kind == "float" for d in case.values[1].inputs)
+]
+RECORDABLE = [case for case in CASES if case.values[0].name != "nonzero"]
+
+
+def draw(sample, dtype):
+    generator = np.random.default_rng(1)
+    return [recipe.make(generator, dtype) for recipe in sample.inputs]
+
+
+def as_inputs(arrays):
+    tensors = [wrap(array) for array in arrays]
+    for tensor in tensors:
+        tensor.stop_gradient = False
+    return tensors
+
+
+def call(op, sample, tensors):
+    ol.seed(3)
+    result = op(*tensors, **sample.attrs)
+    return result if isinstance(result, list) else [result]
+
+
+def blend(tensors):
+    """One number that depends on every element."""
+    terms = [(t * ol.to_tensor(normal(*t.shape, seed=k), t.dtype)).sum() for k, t in enumerate(tensors)]
+    return ol.add_n(terms)
+
+
+def gradients(total, tensors, **options):
+    wanted = [tensor for tensor in tensors if not tensor.stop_gradient]
+    found = ol.grad(total, wanted, allow_unused=True, **options)
+    return [ol.zeros_like(tensor) if each is None else each for tensor, each in zip(wanted, found)]
+
+
+def values_and_gradients(op, sample, tensors):
+    outputs = call(op, sample, tensors)
+    return [
+        *outputs,
+        *(gradients(blend(outputs), tensors) if op.rules and not outputs[0].stop_gradient else ()),
+    ]
+
+
+def check_by_differences(function, arrays):
+    tensors = as_inputs(arrays)
+    floating = [array for array in arrays if array.dtype.kind == "f"]
+    for array, gradient in zip(floating, gradients(function(tensors), tensors), strict=True):
+        estimate = np.zeros_like(array)
+        for index in np.ndindex(array.shape):
+            middle, ends = array[index].copy(), []
+            for step in (1e-6, -1e-6):
+                array[index] = middle + step
+                ends.append(function(as_inputs(arrays)).item())
+            array[index], estimate[index] = middle, (ends[0] - ends[1]) / 2e-6
+        assert_close(gradient, estimate)
+
+
+def check_first_order(op, sample):
+    check_by_differences(lambda tensors: blend(call(op, sample, tensors)), draw(sample, "float64"))
+
+
+def test_every_op_has_samples():
+    assert len(REGISTRY) > 60 and all(op.samples for op in REGISTRY.values())
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("op, sample", RECORDABLE)
+def test_shape_rule_predicts_the_result(op, sample, dtype, either_kernels):
+    tensors = as_inputs(draw(sample, dtype))
+    predicted = op.result_specs([tensor._spec() for tensor in tensors], sample.attrs)
+    outputs = call(op, sample, tensors)
+    assert [output._spec() for output in outputs] == (
+        predicted if isinstance(predicted, list) else [predicted]
+    )
+    assert all(type(output._data) is np.ndarray for output in outputs)
+
+
+@pytest.mark.parametrize("op, sample", CASES)
+def test_only_declared_views_share_memory_and_inputs_stay_unchanged(op, sample):
+    arrays = draw(sample, "float32")
+    tensors = as_inputs(arrays)
+    for output in call(op, sample, tensors):
+        for tensor in tensors:
+            assert (
+                not np.shares_memory(output._data, tensor._data)
+                or output._version is tensor._version is not None
+            )
+    for array, original in zip(arrays, draw(sample, "float32")):
+        assert np.array_equal(array, original)
+
+
+@pytest.mark.parametrize("op, sample", DIFFERENTIABLE)
+def test_gradient_matches_finite_differences(op, sample, either_kernels):
+    check_first_order(op, sample)
+
+
+@pytest.mark.parametrize("op, sample", DIFFERENTIABLE)
+def test_second_gradient_matches_finite_differences(op, sample):
+    def slope(tensors):
+        total = blend([output * output for output in call(op, sample, tensors)])
+        return blend(gradients(total, tensors, create_graph=True))
+
+    check_by_differences(slope, draw(sample, "float64"))
+
+
+def test_a_wrong_rule_is_caught(monkeypatch):
+    op = REGISTRY["tanh"]
+    monkeypatch.setattr(op, "rules", [op.rules[0]._replace(function=lambda dy, out: dy * (1 - out))])
+    monkeypatch.setattr(op, "_plans", {})
+    with pytest.raises(AssertionError):
+        check_first_order(op, op.samples[0])
+
+
+@pytest.mark.parametrize("strided", [False, True])
+@pytest.mark.parametrize("op, sample", CASES)
+def test_kernels_and_strides_give_the_reference_result(op, sample, strided):
+    arrays = draw(sample, "float32")
+    with reference_kernels():
+        expected = values_and_gradients(op, sample, as_inputs(arrays))
+    if strided:
+        arrays = [np.stack([array, array], -1)[..., 0] for array in arrays]
+    for actual, wanted in zip(values_and_gradients(op, sample, as_inputs(arrays)), expected, strict=True):
+        assert_close(actual, wanted)
+
+
+@pytest.mark.parametrize("op, sample", RECORDABLE)
+def test_a_recorded_program_gives_the_eager_values_and_gradients(op, sample):
+    arrays, program = draw(sample, "float32"), Program()
+    with program.recording():
+        inputs = [program.data(str(k), array.shape, array.dtype) for k, array in enumerate(arrays)]
+        for tensor in inputs:
+            tensor.stop_gradient = False
+        fetch = values_and_gradients(op, sample, inputs)
+    assert program.calls[0].op is op
+    ol.seed(3)
+    results = program.run({str(k): array for k, array in enumerate(arrays)}, fetch)
+    for actual, wanted in zip(results, values_and_gradients(op, sample, as_inputs(arrays)), strict=True):
+        assert_close(actual, wanted)
+
+
+@pytest.mark.parametrize("op, sample", CASES)
+def test_only_ops_that_declare_it_draw_random_numbers(op, sample):
+    tensors = as_inputs(draw(sample, "float32"))
+    results = {str(op(*tensors, **sample.attrs)) for _ in range(5)}
+    assert (len(results) > 1) == (Effect.RANDOM in op.effects)
