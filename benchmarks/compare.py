@@ -26,14 +26,7 @@ from oarlock_launch.cores import THREAD_VARIABLES, share_of_cores
 HERE = Path(__file__).resolve().parent
 FRAMEWORKS = ("oarlock", "torch", "torch.compile", "paddle")
 # How many times faster than PyTorch at its best oarlock must be, with 2 ranks.
-BARS = {
-    "tiny": 4,
-    "mlp": 2,
-    "all_reduce 4 KB": 10,
-    "all_reduce 1 MB": 7,
-    "all_reduce 25 MB": 3,
-    FIRST_STEP: 5,
-}
+BARS = {"tiny": 4, "mlp": 2, "all_reduce 4 KB": 10, "all_reduce 1 MB": 7, "all_reduce 25 MB": 3, FIRST_STEP: 5}
 IMPORT_BAR = 2  # `import oarlock` stays under this many times `import numpy`.
 JOB_SECONDS = 900
 
@@ -46,12 +39,7 @@ def free_port() -> str:
 
 def command_for(framework: str, ranks: int, peers: str, folder: str) -> list[str]:
     if framework == "oarlock":
-        return [
-            str(Path(sys.executable).with_name("launch")),
-            "--nproc",
-            str(ranks),
-            str(HERE / "paddle_api_rank.py"),
-        ]
+        return [str(Path(sys.executable).with_name("launch")), "--nproc", str(ranks), str(HERE / "paddle_api_rank.py")]
     if framework == "paddle":
         options = ["--host", "127.0.0.1", "--nproc_per_node", str(ranks), "--log_dir", folder]
         return [peers, "-m", "paddle.distributed.launch", *options, str(HERE / "paddle_api_rank.py")]
@@ -77,13 +65,9 @@ def run_job(framework: str, names: list[str], ranks: int, peers: str) -> dict[st
             "BENCHMARK_FRAMEWORK": framework,
             "BENCHMARK_STARTED_AT": repr(time.time()),
         }
-        job = subprocess.run(
-            command, env=os.environ | settings, capture_output=True, text=True, timeout=JOB_SECONDS
-        )
+        job = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True, timeout=JOB_SECONDS)
         if not report.exists():
-            sys.exit(
-                f"{job.stdout[-2000:]}{job.stderr[-2000:]}\n{framework} failed. Leave it out with --frameworks."
-            )
+            sys.exit(f"{job.stdout[-2000:]}{job.stderr[-2000:]}\n{framework} failed. Leave it out with --frameworks.")
         return json.loads(report.read_text())
 
 
@@ -118,9 +102,7 @@ def report(results: dict[str, dict[str, float]], frameworks: list[str], has_bars
     all_met = True
     for name, row in results.items():
         best_torch = min((row[who] for who in ("torch", "torch.compile") if who in row), default=None)
-        ratios = [
-            peer and "oarlock" in row and peer / row["oarlock"] for peer in (best_torch, row.get("paddle"))
-        ]
+        ratios = [peer and "oarlock" in row and peer / row["oarlock"] for peer in (best_torch, row.get("paddle"))]
         cells = [f"{row[who] * 1e3:.4g}" if who in row else "" for who in frameworks]
         cells += [f"{ratio:.1f}x" if ratio else "" for ratio in ratios]
         verdict = ""

@@ -19,9 +19,7 @@ def trainer(name: str) -> Callable[[], None]:
     layers = [layer for pair in pairs for layer in (nn.Linear(*pair), nn.ReLU())]
     model = paddle.DataParallel(nn.Sequential(*layers[:-1]))
     optimizer = paddle.optimizer.AdamW(1e-3, parameters=model.parameters())
-    data = itertools.cycle(
-        [tuple(map(paddle.to_tensor, batch)) for batch in workloads.batches(name, dist.get_rank())]
-    )
+    data = itertools.cycle([tuple(map(paddle.to_tensor, batch)) for batch in workloads.batches(name, dist.get_rank())])
 
     def step() -> None:
         x, y = next(data)

@@ -18,18 +18,12 @@ def trainer(name: str) -> Callable[[], None]:
     layers = [layer for pair in pairs for layer in (nn.Linear(*pair), nn.ReLU())]
     model = nn.parallel.DistributedDataParallel(nn.Sequential(*layers[:-1]), gradient_as_bucket_view=True)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3, fused=True)
-    data = itertools.cycle(
-        [tuple(map(torch.from_numpy, batch)) for batch in workloads.batches(name, dist.get_rank())]
-    )
+    data = itertools.cycle([tuple(map(torch.from_numpy, batch)) for batch in workloads.batches(name, dist.get_rank())])
 
     def loss_of(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
         return nn.functional.cross_entropy(model(x), y)
 
-    forward = (
-        torch.compile(loss_of, dynamic=False)
-        if os.environ["BENCHMARK_FRAMEWORK"] == "torch.compile"
-        else loss_of
-    )
+    forward = torch.compile(loss_of, dynamic=False) if os.environ["BENCHMARK_FRAMEWORK"] == "torch.compile" else loss_of
 
     def step() -> None:
         forward(*next(data)).backward()

@@ -40,9 +40,7 @@ def median_seconds(name: str, action: Callable[[], Any]) -> float:
     return statistics.median(times[_WARM_UP:])
 
 
-def serve(
-    rank: int, trainer: Callable[[str], Callable[[], Any]], reducer: Callable[[int], Callable[[], Any]]
-) -> None:
+def serve(rank: int, trainer: Callable[[str], Callable[[], Any]], reducer: Callable[[int], Callable[[], Any]]) -> None:
     """Run the workloads named on the command line, and leave rank 0's seconds in the file named first.
 
     `trainer(name)` gives a function that takes one step, and `reducer(floats)` one that sums a tensor.
@@ -54,9 +52,7 @@ def serve(
             trainer("tiny")()
             seconds[name] = time.time() - float(os.environ["BENCHMARK_STARTED_AT"])
         else:
-            seconds[name] = median_seconds(
-                name, trainer(name) if name in BATCH else reducer(MESSAGE_BYTES[name] // 4)
-            )
+            seconds[name] = median_seconds(name, trainer(name) if name in BATCH else reducer(MESSAGE_BYTES[name] // 4))
     if rank == 0:
         with open(report, "w") as file:
             json.dump(seconds, file)

@@ -210,11 +210,7 @@ def test_a_copied_model_trains_by_itself(duplicate):
 @pytest.mark.parametrize(
     "fault, error, message",
     [
-        (
-            lambda: ol.ones([2, 3]) + ol.ones([2]),
-            ValueError,
-            r"add\(float32\[2, 3\], float32\[2\]\).*broadcast",
-        ),
+        (lambda: ol.ones([2, 3]) + ol.ones([2]), ValueError, r"add\(float32\[2, 3\], float32\[2\]\).*broadcast"),
         (lambda: nn.Linear(3, 2)(ol.ones([4, 5])), ValueError, r"float32\[4, 5\].*3 input features"),
         (lambda: nn.Linear(3, 2)(ol.ones([3], "float64")), TypeError, r"astype\('float32'\)"),
         (lambda: nn.Linear(3, 2)(np.ones(3)), TypeError, "to_tensor"),
@@ -228,11 +224,7 @@ def test_a_copied_model_trains_by_itself(duplicate):
         (lambda: ol.ones([1], "float128"), TypeError, "not a supported dtype"),
         (lambda: ol.set_device("xpu"), ValueError, "Use one of: cpu"),
         (lambda: ol.to_tensor([1]) // 0, ZeroDivisionError, "Integer division"),
-        (
-            lambda: nn.functional.cross_entropy(ol.ones([1, 3]), ol.to_tensor([3])),
-            ValueError,
-            "label 3 is not",
-        ),
+        (lambda: nn.functional.cross_entropy(ol.ones([1, 3]), ol.to_tensor([3])), ValueError, "label 3 is not"),
         (lambda: nn.functional.cross_entropy(ol.ones([2, 3]), ol.to_tensor([0])), ValueError, r"shape \[2\]"),
         (lambda: nn.Linear(1, 1).weight.set_value(np.ones((1, 1))), ValueError, "got float64"),
     ],

@@ -62,10 +62,7 @@ def test_one_process_warns_once_loads_no_mpi_and_uses_every_core(tmp_path):
 
 
 def test_the_wheel_holds_three_packages_the_digits_and_their_credit(tmp_path):
-    assert (
-        run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT).returncode
-        == 0
-    )
+    assert run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT).returncode == 0
     (path,) = tmp_path.glob("*-py3-none-any.whl")
     with zipfile.ZipFile(path) as wheel:
         names = wheel.namelist()

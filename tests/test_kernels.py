@@ -76,9 +76,7 @@ def test_cross_entropy_over_many_classes(dtype, tolerance, spread):
 
 
 def test_nan_and_infinity_give_the_reference_result():
-    values = np.float32(
-        [[0, -np.inf, 1], [np.nan, 0, 1], [0, np.nan, 1], [np.inf, 0, 1], [-np.inf] * 3, [np.nan] * 3]
-    )
+    values = np.float32([[0, -np.inf, 1], [np.nan, 0, 1], [0, np.nan, 1], [np.inf, 0, 1], [-np.inf] * 3, [np.nan] * 3])
     labels = ol.to_tensor([0, 1, 2, 1, 0, -100])
     for function in (F.relu, ol.erf, lambda z: F.cross_entropy(z, labels, reduction="none")):
         for actual, expected in both_ways(function, values):

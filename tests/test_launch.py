@@ -21,13 +21,7 @@ NO_THREAD_SETTINGS = dict.fromkeys(cores.THREAD_VARIABLES, "")
 @pytest.fixture
 def launch(tmp_path):
     def start(body, *options, arguments=(), prelude=PRELUDE, **settings):
-        return run(
-            LAUNCH,
-            *(options or ("--nproc", 2)),
-            write_script(tmp_path, body, prelude),
-            *arguments,
-            **settings,
-        )
+        return run(LAUNCH, *(options or ("--nproc", 2)), write_script(tmp_path, body, prelude), *arguments, **settings)
 
     return start
 
@@ -100,16 +94,7 @@ def test_the_script_runs_as_under_python_with_its_arguments_untouched(launch, tm
 
 def test_a_module_and_the_python_m_spelling(tmp_path):
     write_script(tmp_path, "dist.init_parallel_env(); print(__name__, dist.get_world_size(), sys.argv[1:])")
-    command = [
-        sys.executable,
-        "-m",
-        "oarlock.distributed.launch",
-        "--nproc_per_node=2",
-        "-m",
-        "train",
-        "-m",
-        "x",
-    ]
+    command = [sys.executable, "-m", "oarlock.distributed.launch", "--nproc_per_node=2", "-m", "train", "-m", "x"]
     job = run(*command, cwd=tmp_path, env={"PATH": "/nonexistent"})
     assert job.returncode == 0 and printed(job, 1) == ["__main__ 2 ['-m', 'x']"]
 
@@ -135,9 +120,7 @@ def test_threads(launch, options, settings, expected):
 
 
 def test_the_launcher_loads_neither_numpy_nor_mpi():
-    check = (
-        "import sys, oarlock_launch.cli, oarlock_launch.rank; print({'numpy', 'mpi4py'} & set(sys.modules))"
-    )
+    check = "import sys, oarlock_launch.cli, oarlock_launch.rank; print({'numpy', 'mpi4py'} & set(sys.modules))"
     assert run(sys.executable, "-c", check).stdout == "set()\n"
 
 
@@ -161,9 +144,7 @@ def test_lines_stay_whole_and_say_their_rank(launch, tmp_path):
     for rank in range(4):
         expected = [*(str(rank) * 3 * (line * 37 % 5000 + 1) for line in range(300)), "no newline"]
         assert printed(job, rank) == expected and f"[rank {rank}] to stderr\n" in job.stderr
-        assert sorted((logs / f"rank-{rank}.log").read_text().splitlines()) == sorted(
-            [*expected, "to stderr"]
-        )
+        assert sorted((logs / f"rank-{rank}.log").read_text().splitlines()) == sorted([*expected, "to stderr"])
 
 
 def test_one_host_talks_on_loopback_only(launch):
@@ -198,11 +179,7 @@ def test_more_ranks_than_cores(launch):
 # Failures
 
 FAULTS = {
-    "exception": (
-        "raise KeyError('lost')",
-        1,
-        r"\[rank 1\] KeyError: 'lost'\n.*rank 1 failed with exit code 1",
-    ),
+    "exception": ("raise KeyError('lost')", 1, r"\[rank 1\] KeyError: 'lost'\n.*rank 1 failed with exit code 1"),
     "exit": ("sys.exit(3)", 3, "rank 1 failed with exit code 3"),
     "segfault": ("os.kill(os.getpid(), signal.SIGSEGV)", 139, "rank 1 was killed by SIGSEGV"),
     "silent exit": ("os._exit(0)", 1, "after rank 1 left"),
@@ -253,9 +230,7 @@ def test_a_rank_with_fewer_batches_is_named(launch, transport):
 def test_a_late_rank_ends_the_job_after_the_timeout(launch, transport, late):
     body = "dist.init_parallel_env(); time.sleep(600 * rank); dist.barrier()"
     job = launch(body, env={"OARLOCK_TRANSPORT": transport, "OARLOCK_TIMEOUT": "1"})
-    assert job.returncode == 1 and re.search(
-        rf"{late} did not reach collective 1 \(barrier, train.py:\d+", job.stderr
-    )
+    assert job.returncode == 1 and re.search(rf"{late} did not reach collective 1 \(barrier, train.py:\d+", job.stderr)
 
 
 @pytest.mark.parametrize("call", ["ol.DataParallel(nn.Linear(1, 1))", "dist.barrier()"])
@@ -304,9 +279,7 @@ def test_a_signal_to_the_launcher_leaves_no_rank(tmp_path, number):
 
 def test_an_exception_under_plain_mpiexec_ends_the_job_too(tmp_path):
     script = write_script(tmp_path, "dist.init_parallel_env(); 1 / (1 - rank); dist.barrier()")
-    job = run(
-        *mpiexec.local_starter(mpiexec.find(), 2), sys.executable, script, env=mpiexec.environment(2, None)
-    )
+    job = run(*mpiexec.local_starter(mpiexec.find(), 2), sys.executable, script, env=mpiexec.environment(2, None))
     assert job.returncode != 0 and "ZeroDivisionError" in job.stderr
 
 

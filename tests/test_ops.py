@@ -54,10 +54,7 @@ def gradients(total, tensors, **options):
 
 def values_and_gradients(op, sample, tensors):
     outputs = call(op, sample, tensors)
-    return [
-        *outputs,
-        *(gradients(blend(outputs), tensors) if op.rules and not outputs[0].stop_gradient else ()),
-    ]
+    return [*outputs, *(gradients(blend(outputs), tensors) if op.rules and not outputs[0].stop_gradient else ())]
 
 
 def check_by_differences(function, arrays):
@@ -88,9 +85,7 @@ def test_shape_rule_predicts_the_result(op, sample, dtype, either_kernels):
     tensors = as_inputs(draw(sample, dtype))
     predicted = op.result_specs([tensor._spec() for tensor in tensors], sample.attrs)
     outputs = call(op, sample, tensors)
-    assert [output._spec() for output in outputs] == (
-        predicted if isinstance(predicted, list) else [predicted]
-    )
+    assert [output._spec() for output in outputs] == (predicted if isinstance(predicted, list) else [predicted])
     assert all(type(output._data) is np.ndarray for output in outputs)
 
 
@@ -100,10 +95,7 @@ def test_only_declared_views_share_memory_and_inputs_stay_unchanged(op, sample):
     tensors = as_inputs(arrays)
     for output in call(op, sample, tensors):
         for tensor in tensors:
-            assert (
-                not np.shares_memory(output._data, tensor._data)
-                or output._version is tensor._version is not None
-            )
+            assert not np.shares_memory(output._data, tensor._data) or output._version is tensor._version is not None
     for array, original in zip(arrays, draw(sample, "float32")):
         assert np.array_equal(array, original)
 

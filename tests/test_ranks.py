@@ -14,17 +14,7 @@ from .support import ROOT, run
 @pytest.mark.parametrize("ranks", [1, 2, 3, 4])
 def test_on_ranks(ranks, transport):
     # Under `-m mpi4py` and `-x`, the first rank to fail ends the job.
-    pytest_command = [
-        "-m",
-        "mpi4py",
-        "-m",
-        "pytest",
-        "-xq",
-        "--with-mpi",
-        "-p",
-        "no:cacheprovider",
-        "tests/ranks",
-    ]
+    pytest_command = ["-m", "mpi4py", "-m", "pytest", "-xq", "--with-mpi", "-p", "no:cacheprovider", "tests/ranks"]
     settings = mpiexec.environment(ranks, None) | {"OARLOCK_TRANSPORT": transport, "OARLOCK_TIMEOUT": "120"}
     starter = mpiexec.local_starter(mpiexec.find(), ranks)
     job = run(*starter, sys.executable, *pytest_command, env=settings, cwd=ROOT, timeout=280)

@@ -32,9 +32,7 @@ def placement() -> Placement:
 
 def _whole_number(name: str) -> int:
     if not os.environ[name].strip().isdecimal():
-        raise ValueError(
-            f"{name} is {os.environ[name]!r}, not a whole number. Unset it: launch sets its own."
-        )
+        raise ValueError(f"{name} is {os.environ[name]!r}, not a whole number. Unset it: launch sets its own.")
     return int(os.environ[name])
 
 

@@ -13,19 +13,7 @@ import numpy as np
 
 from . import guard
 from .guard import Signature
-from .transport import (
-    AVG,
-    MAX,
-    MIN,
-    PROD,
-    REDUCTION_NAMES,
-    SUM,
-    Buckets,
-    BucketSpec,
-    Disagreement,
-    Late,
-    Transport,
-)
+from .transport import AVG, MAX, MIN, PROD, REDUCTION_NAMES, SUM, Buckets, BucketSpec, Disagreement, Late, Transport
 
 _Result = TypeVar("_Result")
 
@@ -54,46 +42,39 @@ class Group:
         self.transport, self.ranks, self.rank, self.size = transport, list(ranks), rank, len(ranks)
         self._number = 0
         self._in_use = threading.Lock()
-        self._was_cut_short = False
+        self._is_open = False  # Whether a collective has begun, and the ranks have not left it together.
         if self.size > 1:
             os.register_at_fork(after_in_child=_note_fork)
 
     @property
     def is_usable(self) -> bool:
-        return not (self._was_cut_short or self._in_use.locked() or (_is_forked and self.size > 1))
+        return not (self._is_open or (_is_forked and self.size > 1))
 
     def require_usable(self) -> None:
         if self.is_usable:
             return
         if _is_forked:
-            raise RuntimeError(
-                "A forked process is not a rank, so it cannot communicate. Do that in its parent."
-            )
+            raise RuntimeError("A forked process is not a rank, so it cannot communicate. Do that in its parent.")
         if self._in_use.locked():
-            raise RuntimeError(
-                "This group is already in a collective. Give each thread its own: new_group()."
-            )
-        raise RuntimeError(
-            "An earlier collective was cut short, so the ranks are out of step. Restart the job."
-        )
+            raise RuntimeError("This group is already in a collective. Give each thread its own: new_group().")
+        raise RuntimeError("An earlier collective was cut short, so the ranks are out of step. Restart the job.")
 
     def _run(self, signature: Signature, collective: Callable[..., _Result], *args: Any) -> _Result:
-        self.require_usable()
+        if self._is_open or _is_forked:
+            self.require_usable()
         with self._in_use:
             self._number += 1
-            self._was_cut_short = True  # Until the ranks are known to have left the collective together.
+            self._is_open = True
             try:
                 result = collective(guard.digest(signature), *args)
             except Disagreement:
                 calls = self._gather_uneven(0, _pickled((signature, guard.call_site())))
-                self._was_cut_short = False
-                raise guard.mismatch(
-                    self._number, self.ranks, [pickle.loads(call) for call in calls]
-                ) from None
+                self._is_open = False
+                raise guard.mismatch(self._number, self.ranks, [pickle.loads(call) for call in calls]) from None
             except Late as late:
                 missing = [self.ranks[position] for position in late.ranks]
                 raise guard.timeout(self._number, signature, self.transport.timeout, missing) from None
-            self._was_cut_short = False
+            self._is_open = False
             return result
 
     def barrier(self, kind: str = "barrier") -> None:
@@ -105,6 +86,7 @@ class Group:
         if reduction == AVG and dtype.kind != "f":
             raise TypeError(f"ReduceOp.AVG needs floats, not {dtype}. Cast first, or use SUM and divide.")
         signature = Signature(kind, None, dtype, array.shape, REDUCTION_NAMES[reduction])
+        values: np.ndarray
         if dtype.kind == "b":
             values, reduction = array.astype(np.uint8).ravel(), MIN if reduction in (MIN, PROD) else MAX
         elif dtype.kind == "f" and dtype.itemsize < 4:

@@ -6,13 +6,12 @@ been compared: MPI itself answers mismatched calls with a hang or with wrong num
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from mpi4py import MPI
 
-from .transport import AVG, BucketSpec, Disagreement, Late, Transport, wait
+from .transport import AVG, BUSY_SECONDS, Alone, BucketSpec, Disagreement, Late, Transport, wait
 
 _OPERATORS = (MPI.SUM, MPI.MAX, MPI.MIN, MPI.PROD, MPI.SUM)
 _LARGEST_COUNT = 2**30  # Some libraries count in 32 bits.
@@ -21,75 +20,79 @@ _TRANSFER_BUSY_SECONDS = 5.0
 
 # Communicators of dropped buckets. They are freed between collectives, because a finaliser runs anywhere.
 _retired: list[MPI.Intracomm] = []
-# Requests that nobody waits for any more, with the arrays that MPI may still write to.
-_abandoned: list[object] = []
+# Whatever has begun and not ended. Requests do not keep their arrays alive, and MPI goes on writing to those
+# even if nobody waits any more.
+_in_flight: set[_Calls] = set()
 
 
 def _pieces(flat: np.ndarray) -> Iterator[np.ndarray]:
     return (flat[start : start + _LARGEST_COUNT] for start in range(0, flat.size, _LARGEST_COUNT))
 
 
-def _start_sum(comm: MPI.Intracomm, values: np.ndarray, operator: MPI.Op = MPI.SUM) -> list[MPI.Request]:
-    return [comm.Iallreduce(MPI.IN_PLACE, piece, operator) for piece in _pieces(values)]
+class _Calls:
+    """Non-blocking calls under way, with the arrays that they use."""
 
+    def __init__(self, requests: list[MPI.Request], *arrays: np.ndarray) -> None:
+        self._requests, self.arrays = requests, arrays
+        _in_flight.add(self)
 
-def _complete(requests: list[MPI.Request], timeout: float, *busy_seconds: float) -> None:
-    try:
-        if not wait(lambda: MPI.Request.Testall(requests), timeout, *busy_seconds):
+    def are_done(self) -> bool:
+        """Asking is also what makes MPI move their data."""
+        done = MPI.Request.Testall(self._requests)
+        if done:
+            _in_flight.discard(self)
+        return done
+
+    def complete(self, timeout: float, busy_seconds: float = _TRANSFER_BUSY_SECONDS) -> None:
+        if not wait(self.are_done, timeout, busy_seconds):
             raise Late
-    except BaseException:
-        _abandoned.append(requests)
-        raise
 
 
-class _Comparison:
+def _start_reduction(comm: MPI.Intracomm, values: np.ndarray, operator: MPI.Op = MPI.SUM) -> _Calls:
+    return _Calls([comm.Iallreduce(MPI.IN_PLACE, piece, operator) for piece in _pieces(values)], values)
+
+
+def _start_comparison(comm: MPI.Intracomm, digest: int) -> _Calls:
     """Finds the largest and the smallest digest in one reduction."""
+    return _start_reduction(comm, np.array([digest, -digest], np.int64), MPI.MAX)
 
-    def __init__(self, comm: MPI.Intracomm, digest: int) -> None:
-        self._extremes = np.array([digest, -digest], np.int64)
-        self.requests = _start_sum(comm, self._extremes, MPI.MAX)
 
-    def agreed(self) -> bool:
-        return bool(self._extremes[0] == -self._extremes[1])
+def _is_agreed(comparison: _Calls) -> bool:
+    largest, negated_smallest = comparison.arrays[0].tolist()
+    return bool(largest == -negated_smallest)
 
 
 class MpiTransport:
     name = "mpi"
 
-    def __init__(
-        self, comm: MPI.Intracomm, timeout: float, upgrade: Callable[[MpiTransport], Transport]
-    ) -> None:
+    def __init__(self, comm: MPI.Intracomm, timeout: float, upgrade: Callable[[MpiTransport], Transport]) -> None:
         """`upgrade` picks the best transport for the ranks of a split."""
         self.comm, self.timeout, self._upgrade = comm, timeout, upgrade
 
     def barrier(self, digest: int) -> None:
-        comparison = _Comparison(self.comm, digest)
-        _complete(comparison.requests, self.timeout)
-        if not comparison.agreed():
+        comparison = _start_comparison(self.comm, digest)
+        comparison.complete(self.timeout, BUSY_SECONDS)
+        if not _is_agreed(comparison):
             raise Disagreement
-
-    def _transfer(self, requests: list[MPI.Request]) -> None:
-        _complete(requests, self.timeout, _TRANSFER_BUSY_SECONDS)
 
     def all_reduce(self, digest: int, values: np.ndarray, reduction: int) -> None:
         self.barrier(digest)
-        self._transfer(_start_sum(self.comm, values, _OPERATORS[reduction]))
+        _start_reduction(self.comm, values, _OPERATORS[reduction]).complete(self.timeout)
         if reduction == AVG:
             values /= self.comm.size
 
     def broadcast(self, digest: int, data: np.ndarray, root: int) -> None:
         self.barrier(digest)
-        self._transfer([self.comm.Ibcast(piece, root) for piece in _pieces(data)])
+        _Calls([self.comm.Ibcast(piece, root) for piece in _pieces(data)], data).complete(self.timeout)
 
     def all_gather(self, digest: int, data: np.ndarray, rows: np.ndarray) -> None:
         self.barrier(digest)
         if data.size <= _LARGEST_COUNT:
-            self._transfer([self.comm.Iallgather(data, rows)])
-            return
-        rows[self.comm.rank] = data
-        self._transfer(
-            [self.comm.Ibcast(piece, root) for root, row in enumerate(rows) for piece in _pieces(row)]
-        )
+            requests = [self.comm.Iallgather(data, rows)]
+        else:
+            rows[self.comm.rank] = data
+            requests = [self.comm.Ibcast(piece, root) for root, row in enumerate(rows) for piece in _pieces(row)]
+        _Calls(requests, data, rows).complete(self.timeout)
 
     def buckets(self, digest: int, specs: Sequence[BucketSpec]) -> MpiBuckets:
         self.barrier(digest)
@@ -100,51 +103,43 @@ class MpiTransport:
     def split(self, digest: int, position: int | None, timeout: float) -> Transport | None:
         self.barrier(digest)
         comm = self.comm.Split(MPI.UNDEFINED if position is None else 0, position or 0)
-        return (
-            None
-            if position is None
-            else self._upgrade(MpiTransport(MPI.Intracomm(comm), timeout, self._upgrade))
-        )
+        if position is None:
+            return None
+        if comm.size == 1:
+            comm.Free()
+            return Alone()
+        return self._upgrade(MpiTransport(MPI.Intracomm(comm), timeout, self._upgrade))
 
 
 class MpiBuckets:
     def __init__(self, comm: MPI.Intracomm, specs: Sequence[BucketSpec], timeout: float) -> None:
         self.arrays = [np.zeros(count, dtype) for dtype, count in specs]
         self._comm, self._timeout = comm, timeout
-        self._requests: list[MPI.Request] = []
-        self._sums: list[np.ndarray] = []
-        self._started = 0
-        weakref.finalize(self, _retire, comm, self._requests).atexit = False
+        self._sums: list[_Calls] = []
+        self._started, self._is_in_pass = 0, False
 
     def begin(self, digest: int) -> None:
-        self._comparison = _Comparison(self._comm, digest)
-        self._requests += self._comparison.requests
-        self._started = 0
+        self._comparison = _start_comparison(self._comm, digest)
+        self._started, self._is_in_pass = 0, True
 
     def start_next(self) -> None:
         self._started += 1
-        # Testing also lets MPI move the earlier buckets along.
-        if MPI.Request.Testall(self._requests) or self._sums:
+        if self._comparison.are_done():
             self._send_started()
 
     def _send_started(self) -> None:
-        if self._comparison.agreed():
-            for array in self.arrays[len(self._sums) : self._started]:
-                self._sums.append(array.astype(np.float32) if array.itemsize < 4 else array)
-                self._requests += _start_sum(self._comm, self._sums[-1])
+        for array in self.arrays[len(self._sums) : self._started] if _is_agreed(self._comparison) else ():
+            self._sums.append(_start_reduction(self._comm, array.astype(np.float32) if array.itemsize < 4 else array))
+            self._sums[-1].are_done()
 
     def finish(self) -> None:
-        _complete(self._comparison.requests, self._timeout)
+        self._comparison.complete(self._timeout)
         self._send_started()
-        _complete(self._requests, self._timeout, _TRANSFER_BUSY_SECONDS)
         for array, total in zip(self.arrays, self._sums, strict=True):
-            np.divide(total, self._comm.size, out=array)
-        self._requests.clear()
-        self._sums.clear()
+            total.complete(self._timeout)
+            np.divide(total.arrays[0], self._comm.size, out=array)
+        self._sums, self._is_in_pass = [], False
 
-
-def _retire(comm: MPI.Intracomm, requests: list[MPI.Request]) -> None:
-    if requests:
-        _abandoned.append(requests)
-    else:
-        _retired.append(comm)
+    def __del__(self) -> None:
+        if not self._is_in_pass:  # The calls of an unfinished pass may still use it.
+            _retired.append(self._comm)

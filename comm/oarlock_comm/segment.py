@@ -25,7 +25,7 @@ def share(comm: MPI.Intracomm, size: int) -> np.ndarray | None:
             offer = f"/proc/{os.getpid()}/fd/{descriptor}", name
     offer = comm.bcast(offer)
     if offer is not None:
-        memory = _map(*offer, size)
+        memory = _map(offer[0], offer[1], size)
     everywhere = comm.allreduce(memory is not None, MPI.LAND)
     if descriptor is not None:
         os.close(descriptor)

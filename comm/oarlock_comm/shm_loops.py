@@ -54,9 +54,7 @@ def survey(flags: np.ndarray, count: int) -> int:
 
 
 @compiled()
-def reduce_slice(
-    rows: np.ndarray, start: int, own: np.ndarray, rank: int, reduction: int, share: bool
-) -> None:
+def reduce_slice(rows: np.ndarray, start: int, own: np.ndarray, rank: int, reduction: int, share: bool) -> None:
     """Reduce `own` with the other ranks' rows from `start` on, in rank order, into `own`.
 
     With `share` the result also replaces what was read from the other rows.

@@ -139,9 +139,7 @@ class ShmTransport:
 
 
 class ShmBuckets:
-    def __init__(
-        self, memory: np.ndarray, specs: Sequence[BucketSpec], rank: int, ranks: int, timeout: float
-    ) -> None:
+    def __init__(self, memory: np.ndarray, specs: Sequence[BucketSpec], rank: int, ranks: int, timeout: float) -> None:
         self._rank, self._timeout = rank, timeout
         size = _Counter.size(ranks)
         self._started, self._finished = _Counter(memory[:size], rank), _Counter(memory[size : 2 * size], rank)

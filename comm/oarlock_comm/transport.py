@@ -14,7 +14,7 @@ REDUCTION_NAMES = ("SUM", "MAX", "MIN", "PROD", "AVG")
 
 BucketSpec = tuple[np.dtype, int]  # The dtype and the number of elements.
 
-_BUSY_SECONDS = 0.02
+BUSY_SECONDS = 0.02
 
 
 class Disagreement(Exception):
@@ -28,7 +28,7 @@ class Late(Exception):
         self.ranks = ranks
 
 
-def wait(is_ready: Callable[[], bool], timeout: float, busy_seconds: float = _BUSY_SECONDS) -> bool:
+def wait(is_ready: Callable[[], bool], timeout: float, busy_seconds: float = BUSY_SECONDS) -> bool:
     """Poll until `is_ready()`, or return False after `timeout`.
 
     Polling in Python keeps signal handlers running. Yielding lets a late rank have this core if there are

@@ -51,9 +51,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _split(parser: argparse.ArgumentParser, words: Sequence[str]) -> tuple[list[str], list[str]]:
     """Our options, and the script with its arguments. argparse would take `--` and our flags from those."""
-    takes_value = {
-        flag for action in parser._actions if action.nargs is None for flag in action.option_strings
-    }
+    takes_value = {flag for action in parser._actions if action.nargs is None for flag in action.option_strings}
     end = 0
     while end < len(words) and words[end].startswith("-"):
         if words[end] == "--":
@@ -68,10 +66,7 @@ def _module_exists(name: str) -> bool:
     import importlib.util
 
     top = name.partition(".")[0]
-    return bool(
-        top
-        and (importlib.machinery.PathFinder.find_spec(top, [os.getcwd()]) or importlib.util.find_spec(top))
-    )
+    return bool(top and (importlib.machinery.PathFinder.find_spec(top, [os.getcwd()]) or importlib.util.find_spec(top)))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -88,15 +83,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
     program = mpiexec.find()
     if program is None:
-        parser.error(
-            "no mpiexec was found beside this Python or on PATH. Install one with: pip install mpich"
-        )
+        parser.error("no mpiexec was found beside this Python or on PATH. Install one with: pip install mpich")
     try:
         console = Console(options.nproc, options.log_dir)
     except OSError as error:
         parser.error(f"cannot write logs to {options.log_dir!r} ({error.strerror}). Choose another --log-dir")
 
     arguments = mpiexec.arguments(program, options.nproc, options.is_module, command)
-    return Supervisor(options.nproc, console).run(
-        arguments, mpiexec.environment(options.nproc, options.threads)
-    )
+    return Supervisor(options.nproc, console).run(arguments, mpiexec.environment(options.nproc, options.threads))

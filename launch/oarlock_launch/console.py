@@ -18,9 +18,7 @@ _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\n|\r(?=.))", re.DOTALL)
 class Console:
     def __init__(self, ranks: int, log_dir: str | None) -> None:
         self._unfinished: defaultdict[tuple[int, str], bytearray] = defaultdict(bytearray)
-        self._log_paths = (
-            [os.path.join(log_dir, f"rank-{rank}.log") for rank in range(ranks)] if log_dir else []
-        )
+        self._log_paths = [os.path.join(log_dir, f"rank-{rank}.log") for rank in range(ranks)] if log_dir else []
         if log_dir:
             os.makedirs(log_dir, exist_ok=True)
         self._logs = {
@@ -58,9 +56,7 @@ class Console:
         self._print(2, f"launch: {message}\n".encode(sys.getfilesystemencoding(), "replace"))
 
     def _print(self, descriptor: int, data: bytes) -> None:
-        with contextlib.suppress(
-            OSError
-        ):  # A reader that has gone, such as `head`, is no reason to lose a run.
+        with contextlib.suppress(OSError):  # A reader that has gone, such as `head`, is no reason to lose a run.
             _write_all(descriptor, data)
 
     def _log(self, rank: int, data: bytes) -> None:
@@ -69,9 +65,7 @@ class Console:
                 _write_all(self._logs[rank], data)
             except OSError as error:
                 del self._logs[rank]
-                self.say(
-                    f"cannot write {self._log_paths[rank]} ({error.strerror}). The job goes on without it."
-                )
+                self.say(f"cannot write {self._log_paths[rank]} ({error.strerror}). The job goes on without it.")
 
 
 def _write_all(descriptor: int, data: bytes) -> None:

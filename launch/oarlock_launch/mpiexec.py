@@ -18,12 +18,7 @@ _LONGEST_ARGUMENT = 60_000
 def find() -> str | None:
     """The mpiexec that pip installed with us, even if the environment is not activated, or else PATH's."""
     user_scripts = sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user"))
-    folders = [
-        sysconfig.get_path("scripts"),
-        os.path.dirname(sys.executable),
-        user_scripts,
-        *os.get_exec_path(),
-    ]
+    folders = [sysconfig.get_path("scripts"), os.path.dirname(sys.executable), user_scripts, *os.get_exec_path()]
     paths = (os.path.join(folder, "mpiexec") for folder in folders)
     return next((path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)), None)
 

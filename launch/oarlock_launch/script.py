@@ -51,9 +51,7 @@ def _run_file(path: str) -> None:
 
 
 def _note_failure(error: BaseException, code: int) -> None:
-    sys.last_value = (
-        error  # As for any uncaught exception. The rank then leaves without waiting for the others.
-    )
+    sys.last_value = error  # As for any uncaught exception. The rank then leaves without waiting for the others.
     sys.stdout.flush()
     watchdog = threading.Timer(_CLEANUP_SECONDS, os._exit, [code])
     watchdog.daemon = True

@@ -116,18 +116,7 @@ from .ops.reductions import (
     sum,
     var,
 )
-from .ops.shapes import (
-    broadcast_to,
-    expand,
-    expand_as,
-    flatten,
-    reshape,
-    squeeze,
-    t,
-    tile,
-    transpose,
-    unsqueeze,
-)
+from .ops.shapes import broadcast_to, expand, expand_as, flatten, reshape, squeeze, t, tile, transpose, unsqueeze
 
 if _typing.TYPE_CHECKING:
     from . import distributed, io, nn, optimizer, regularizer, vision
@@ -135,11 +124,7 @@ if _typing.TYPE_CHECKING:
     from .nn._parameter import ParamAttr, create_parameter
 else:
     # The upper layers load on first use, so the import stays quick however large they grow.
-    _HOMES = {
-        "DataParallel": ".distributed",
-        "ParamAttr": ".nn._parameter",
-        "create_parameter": ".nn._parameter",
-    }
+    _HOMES = {"DataParallel": ".distributed", "ParamAttr": ".nn._parameter", "create_parameter": ".nn._parameter"}
 
     def __getattr__(name: str) -> object:
         if name not in __all__:

@@ -152,10 +152,7 @@ def test_activations(fw):
     F, x = fw.nn.functional, rand(2, 4)
     for op, formula in [
         (F.gelu, ref.gelu),
-        (
-            lambda t: F.gelu(t, True),
-            lambda a: a / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (a + 0.044715 * a**3))),
-        ),
+        (lambda t: F.gelu(t, True), lambda a: a / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (a + 0.044715 * a**3)))),
         (F.sigmoid, ref.sigmoid),
         (F.silu, lambda a: a * ref.sigmoid(a)),
         (F.leaky_relu, lambda a: np.maximum(a, 0.01 * a)),
@@ -168,9 +165,7 @@ def test_activations(fw):
 # Dropout
 
 
-@pytest.mark.parametrize(
-    "mode, kept, at_eval", [("upscale_in_train", 4 / 3, 1), ("downscale_in_infer", 1, 0.75)]
-)
+@pytest.mark.parametrize("mode, kept, at_eval", [("upscale_in_train", 4 / 3, 1), ("downscale_in_infer", 1, 0.75)])
 def test_dropout_modes(fw, mode, kept, at_eval):
     layer, x = fw.nn.Dropout(0.25, mode=mode), leaf(fw, np.ones((100, 200)))
     y = layer(x)
@@ -214,9 +209,7 @@ def test_cross_entropy_ignore_index(fw):
 def test_cross_entropy_class_weights_normalise_the_mean(fw):
     w = np.float32([1, 2, 5])
     loss = fw.nn.CrossEntropyLoss(weight=const(fw, w))
-    check(
-        fw, lambda z: loss(z, ints(fw, LABELS)), lambda z: np.average(nll(z), weights=w[LABELS]), rand(4, 3)
-    )
+    check(fw, lambda z: loss(z, ints(fw, LABELS)), lambda z: np.average(nll(z), weights=w[LABELS]), rand(4, 3))
 
 
 def test_cross_entropy_soft_labels(fw):
@@ -241,10 +234,5 @@ def test_regression_and_binary_losses(fw):
     t = const(fw, y)
     check(fw, lambda a: F.mse_loss(a, t), lambda a: ((a - y) ** 2).mean(), x)
     check(fw, lambda a: F.l1_loss(a, t, reduction="sum"), lambda a: abs(a - y).sum(), x)
-    check(
-        fw,
-        lambda a: F.binary_cross_entropy_with_logits(a, t),
-        lambda a: (np.logaddexp(0, a) - a * y).mean(),
-        x,
-    )
+    check(fw, lambda a: F.binary_cross_entropy_with_logits(a, t), lambda a: (np.logaddexp(0, a) - a * y).mean(), x)
     close(F.smooth_l1_loss(const(fw, [1, 3]), fw.zeros([2]), reduction="none", delta=2.0), [0.5, 4])

@@ -11,9 +11,7 @@ GRADS = [rand(4, seed=s) for s in (1, 2, 3, 4)]
 
 def parameter(fw, values=START):
     values = np.asarray(values, "float32")
-    return fw.create_parameter(
-        list(values.shape), "float32", default_initializer=fw.nn.initializer.Assign(values)
-    )
+    return fw.create_parameter(list(values.shape), "float32", default_initializer=fw.nn.initializer.Assign(values))
 
 
 def step(fw, opt, *pairs):
@@ -72,9 +70,7 @@ def test_adamw_decays_the_weight_itself(fw):
 
 def test_adamw_decay_filter_receives_parameter_names(fw):
     a, b = parameter(fw), parameter(fw)
-    opt = fw.optimizer.AdamW(
-        0.1, parameters=[a, b], weight_decay=0.5, apply_decay_param_fun=lambda n: n == a.name
-    )
+    opt = fw.optimizer.AdamW(0.1, parameters=[a, b], weight_decay=0.5, apply_decay_param_fun=lambda n: n == a.name)
     for g in GRADS:
         step(fw, opt, (a, g), (b, g))
     close(a, adam(decoupled=0.5))
@@ -82,10 +78,7 @@ def test_adamw_decay_filter_receives_parameter_names(fw):
 
 
 def test_regularizer_objects(fw):
-    for decay, expected in [
-        (fw.regularizer.L2Decay(0.5), [1, -2]),
-        (fw.regularizer.L1Decay(0.5), [1.5, -3.5]),
-    ]:
+    for decay, expected in [(fw.regularizer.L2Decay(0.5), [1, -2]), (fw.regularizer.L1Decay(0.5), [1.5, -3.5])]:
         p = parameter(fw, [2, -4])
         step(fw, fw.optimizer.SGD(1.0, parameters=[p], weight_decay=decay), (p, [0, 0]))
         close(p, expected)

@@ -127,12 +127,7 @@ def test_matmul_with_vectors(fw):
 
 
 def test_matmul_broadcasts_batch_axes(fw):
-    for left, right in [
-        ((2, 2, 3), (2, 3, 4)),
-        ((2, 2, 3), (3, 4)),
-        ((2, 3), (2, 3, 4)),
-        ((2, 1, 2, 3), (1, 3, 3, 4)),
-    ]:
+    for left, right in [((2, 2, 3), (2, 3, 4)), ((2, 2, 3), (3, 4)), ((2, 3), (2, 3, 4)), ((2, 1, 2, 3), (1, 3, 3, 4))]:
         check(fw, lambda a, b: a @ b, np.matmul, rand(*left), rand(*right, seed=1))
     a, b = rand(2, 1, 2, 3), rand(3, 3, 4, seed=1)
     close(const(fw, a) @ const(fw, b), a @ b)

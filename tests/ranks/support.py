@@ -22,9 +22,7 @@ def whole_batch(width, seed=0):
 
 def assert_same_bits(tensors):
     gathered = []
-    dist.all_gather_object(
-        gathered, [None if tensor is None else tensor.numpy().tobytes() for tensor in tensors]
-    )
+    dist.all_gather_object(gathered, [None if tensor is None else tensor.numpy().tobytes() for tensor in tensors])
     assert all(each == gathered[0] for each in gathered)
 
 

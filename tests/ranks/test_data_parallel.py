@@ -37,9 +37,7 @@ def check_a_step(replica, alone, seed=0):
 def test_training_follows_one_process_on_the_whole_batch(buckets, rule, widths):
     replica, alone = pair(*widths, **buckets)
     options = {"grad_clip": nn.ClipGradByGlobalNorm(0.5)} | ({"epsilon": 1e-4} if "Adam" in rule else {})
-    optimizers = [
-        getattr(ol.optimizer, rule)(0.01, parameters=m.parameters(), **options) for m in (replica, alone)
-    ]
+    optimizers = [getattr(ol.optimizer, rule)(0.01, parameters=m.parameters(), **options) for m in (replica, alone)]
     labels = ol.arange(3 * SIZE) * 2 % 5 % 3
     for step in range(4):
         F.cross_entropy(replica(rows(RANK, 4, step)), labels[3 * RANK : 3 * RANK + 3]).backward()
@@ -131,10 +129,7 @@ def test_several_forwards_tied_weights_and_a_penalty(buckets):
         return nn.Sequential(shared, nn.Tanh(), shared)
 
     replica, alone = ol.DataParallel(build(), **buckets), build()
-    for model, batch in (
-        (replica, lambda seed: rows(RANK, 4, seed)),
-        (alone, lambda seed: whole_batch(4, seed)),
-    ):
+    for model, batch in ((replica, lambda seed: rows(RANK, 4, seed)), (alone, lambda seed: whole_batch(4, seed))):
         loss = loss_of(model(batch(0))) + loss_of(model(batch(1))) + model.parameters()[0].square().sum()
         loss.backward(retain_graph=True)
         loss.backward()

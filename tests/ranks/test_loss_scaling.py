@@ -23,12 +23,7 @@ def scaling_in_backward(request):
 @pytest.mark.parametrize("local_passes", [0, 2])
 def test_all_forms_give_one_answer(forms, local_passes, scaling_in_backward):
     replica, alone = ol.DataParallel(mlp(4, 5, 2)), mlp(4, 5, 2)
-    scalers = {
-        "p": lambda x: x,
-        "s": dist.scale_loss,
-        "m": replica.scale_loss,
-        "w": lambda x: dist.scale_loss(x, 7),
-    }
+    scalers = {"p": lambda x: x, "s": dist.scale_loss, "m": replica.scale_loss, "w": lambda x: dist.scale_loss(x, 7)}
     for seed, form in enumerate(forms):
         with replica.no_sync() if seed < local_passes else contextlib.nullcontext():
             (scalers[form](replica(rows(RANK, 4, seed)).square().mean()) / 3).backward()

@@ -20,9 +20,7 @@ class Routed(nn.Layer):
 
     def __init__(self, width=3, hidden=(2, 4, 3), seed=0):
         super().__init__()
-        self.blocks = nn.LayerList(
-            mlp(width, inner, width, seed=10 * seed + k) for k, inner in enumerate(hidden)
-        )
+        self.blocks = nn.LayerList(mlp(width, inner, width, seed=10 * seed + k) for k, inner in enumerate(hidden))
 
     def forward(self, x, route):
         for index in route:
@@ -59,34 +57,23 @@ def cases(draw):
     step = st.tuples(st.lists(early, max_size=2), last, st.sampled_from(["zero", "none", "keep"]))
     sizes = st.sampled_from([0, 40, 200, 1000, 2**20])
     return Case(
-        draw(st.integers(1, 6)),
-        hidden,
-        draw(st.tuples(sizes, sizes)),
-        draw(st.lists(step, min_size=1, max_size=4)),
+        draw(st.integers(1, 6)), hidden, draw(st.tuples(sizes, sizes)), draw(st.lists(step, min_size=1, max_size=4))
     )
 
 
 def check(case):
     with default_dtype("float64"):
         sizes = [size / 2**20 for size in case.bucket_bytes]
-        replica = ol.DataParallel(
-            Routed(case.width, case.hidden, seed=RANK), None, *sizes, find_unused_parameters=True
-        )
+        replica = ol.DataParallel(Routed(case.width, case.hidden, seed=RANK), None, *sizes, find_unused_parameters=True)
         alone = Routed(case.width, case.hidden)
-        optimizers = [
-            ol.optimizer.Momentum(0.01, parameters=model.parameters()) for model in (replica, alone)
-        ]
+        optimizers = [ol.optimizer.Momentum(0.01, parameters=model.parameters()) for model in (replica, alone)]
         for number, (early, last, clearing) in enumerate(case.steps):
             for seed, (routes, local, weights) in enumerate([*early, last], 10 * number):
                 with replica.no_sync() if local else contextlib.nullcontext():
                     loss = loss_of(replica, RANK, routes[RANK], case.width, seed)
                 (loss if weights is None else dist.scale_loss(loss, weights[RANK])).backward()
-                shares = (
-                    [weight / max(sum(weights), 1) for weight in weights] if weights else [1 / SIZE] * SIZE
-                )
-                ol.add_n(
-                    [loss_of(alone, r, routes[r], case.width, seed) * shares[r] for r in range(SIZE)]
-                ).backward()
+                shares = [weight / max(sum(weights), 1) for weight in weights] if weights else [1 / SIZE] * SIZE
+                ol.add_n([loss_of(alone, r, routes[r], case.width, seed) * shares[r] for r in range(SIZE)]).backward()
             assert_same_gradients(replica, alone, 1e-9)
             for optimizer in optimizers:
                 optimizer.step()

@@ -7,9 +7,8 @@ from collections.abc import Collection, Sequence
 from operator import attrgetter
 
 from ..core import slots
-from ..core.graph import Node, Scope, Watcher
+from ..core.graph import Scope, Watcher
 from ..core.leaf import Leaf
-from ..core.place import Array
 from ..core.tensor import Tensor
 from ._walk import Walk
 
@@ -27,7 +26,6 @@ class Accumulation(Walk):
     """A pass started inside another one, by a hook, belongs to the outer pass: only that one finishes."""
 
     _is_outermost = True
-    _writes_in_place = False
 
     def accumulate(self, seeds: list[Tensor], retain_graph: bool) -> None:
         self.check()
@@ -40,12 +38,11 @@ class Accumulation(Walk):
         scopes: Collection[Scope] = self.scopes
         if slots.adjust_pass is not None:
             seeds, scopes = slots.adjust_pass(seeds, scopes)
-        # A leaf's hook could read another leaf between the write and its delivery.
-        self._writes_in_place = not any(leaf.hooks for leaf in self.uses_left)
         watchers: list[Watcher] = []
         _running.watchers = watchers
         try:
             self._begin(watchers, self.uses_left, scopes)
+            self._offer_vacancies()
             self.run(seeds, retain_graph, create_graph=False)
             for watcher in sorted(watchers, key=_order):
                 watcher.finish()
@@ -63,16 +60,13 @@ class Accumulation(Walk):
             begun.append(watcher)
             watcher.begin(leaves, scopes)
 
-    def vacancy(self, target: Node) -> Array | None:
-        if (
-            type(target) is Leaf
-            and not target.filled
-            and self.uses_left[target] == 1
-            and target not in self._gradients
-            and self._writes_in_place
-        ):
-            return target.memory()
-        return None
+    def _offer_vacancies(self) -> None:
+        for leaf, uses in self.uses_left.items():
+            if leaf.hooks:  # It could read another leaf between the write and its delivery.
+                self.vacancies.clear()
+                return
+            if uses == 1 and not leaf.filled and leaf.array is not None:
+                self.vacancies[leaf] = leaf.array
 
     def reached_leaf(self, leaf: Leaf, gradient: Tensor | None) -> None:
         array = None if gradient is None else gradient._data

@@ -43,9 +43,7 @@ def grad(
     With `create_graph` the results can be differentiated again. No gradient flows through `no_grad_vars`.
     """
     if not only_inputs:
-        raise NotImplementedError(
-            "grad() supports only_inputs=True alone. Use backward() to fill every .grad."
-        )
+        raise NotImplementedError("grad() supports only_inputs=True alone. Use backward() to fill every .grad.")
     roots, seeds = _starts(outputs, grad_outputs, "grad", "grad_outputs")
     wanted = _edges(inputs)
     blocked = _edges(() if no_grad_vars is None else no_grad_vars)

@@ -32,6 +32,8 @@ class Walk:
         self.roots = roots
         self.uses_left: dict[Leaf, int] = {}
         self.scopes: set[Scope] = set()
+        # Where a leaf's only gradient may be written straight away.
+        self.vacancies: dict[Node, Array] = {}
         self._gradients: dict[Node, list[Tensor | None]] = {}
 
         uses, seen = self.uses_left, set()
@@ -80,10 +82,6 @@ class Walk:
         """A leaf's gradient is final. None means that every path to it carried zeros."""
         raise NotImplementedError
 
-    def vacancy(self, target: Node) -> Array | None:  # noqa: ARG002
-        """An array that the next gradient for `target` may be written straight into."""
-        return None
-
     def _step(self, node: Node, edges: Sequence[Edge | None]) -> Sequence[Tensor | None]:
         gradients = self._gradients.pop(node, None)
         if gradients is None:
@@ -100,7 +98,7 @@ class Walk:
             ]
         if self._ran_hooks:  # They may have written in place, or run a pass of their own.
             node.check()
-        return node.backward(gradients, edges, self.vacancy)
+        return node.backward(gradients, edges, self.vacancies)
 
     def _send(self, edges: Sequence[Edge | None], results: Sequence[Tensor | None]) -> None:
         pending, uses_left = self._gradients, self.uses_left
@@ -108,26 +106,30 @@ class Walk:
             if edge is None:
                 continue
             node, output = edge
-            gradient, gradients = results[position], pending.get(node)
+            gradient = results[position]
             if gradient is not None:
-                shape, dtype = node.outputs[output]
-                if gradient._data.shape != shape or gradient._data.dtype != dtype:
+                data, (shape, dtype) = gradient._data, node.outputs[output]
+                if data.shape != shape or data.dtype != dtype:
                     gradient = slots.fit(gradient, shape, dtype)
-                if gradients is None:
-                    gradients = pending[node] = [None] * len(node.outputs)
-                earlier = gradients[output]
-                gradients[output] = gradient if earlier is None else slots.add(earlier, gradient)
             if type(node) is Leaf:
                 uses_left[node] -= 1
-                if not uses_left[node]:
-                    if gradients is not None:
-                        del pending[node]
-                        if node.hooks:
-                            self._run_hooks(node, gradients)
-                    self.reached_leaf(node, None if gradients is None else gradients[0])
+                if not (uses_left[node] or node.hooks or node in pending):
+                    self.reached_leaf(node, gradient)
+                    continue
+            if gradient is not None:
+                if node not in pending:
+                    pending[node] = [None] * len(node.outputs)
+                earlier = pending[node][output]
+                pending[node][output] = gradient if earlier is None else slots.add(earlier, gradient)
+            if type(node) is Leaf and not uses_left[node]:
+                gradients = pending.pop(node, [None])
+                if node.hooks:
+                    self._run_hooks(node, gradients)
+                self.reached_leaf(node, gradients[0])
 
     def _run_hooks(self, node: Node, gradients: list[Tensor | None]) -> None:
         self._ran_hooks = True
+        self.vacancies.clear()  # A hook may read or fill any gradient.
         for output, hook in list((node.hooks or {}).values()):
             gradient = gradients[output]
             if gradient is None:

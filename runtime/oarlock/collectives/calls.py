@@ -63,9 +63,7 @@ def _require_list(value: object, caller: str) -> None:
         raise TypeError(f"{caller} fills a list, given first, but got {type(value).__name__}.")
 
 
-def all_reduce(
-    tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: Group | None = None, sync_op: bool = True
-) -> Task:
+def all_reduce(tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: Group | None = None, sync_op: bool = True) -> Task:
     """Replace `tensor` by its reduction over the ranks. All get the same bits."""
     require_tensor(tensor, "all_reduce")
     if op not in _REDUCTIONS:
@@ -85,9 +83,7 @@ def broadcast(tensor: Tensor, src: int, group: Group | None = None, sync_op: boo
     return task
 
 
-def all_gather(
-    tensor_list: list[Tensor], tensor: Tensor, group: Group | None = None, sync_op: bool = True
-) -> Task:
+def all_gather(tensor_list: list[Tensor], tensor: Tensor, group: Group | None = None, sync_op: bool = True) -> Task:
     """Make `tensor_list` hold every rank's `tensor`, in rank order."""
     _require_list(tensor_list, "all_gather")
     require_tensor(tensor, "all_gather")
@@ -116,6 +112,4 @@ def broadcast_object_list(object_list: list[Any], src: int, group: Group | None 
     _require_list(object_list, "broadcast_object_list")
     group = resolve(group, "broadcast_object_list")
     if group._channel is not None:
-        object_list[:] = group._channel.broadcast_object(
-            object_list, _position_of(src, group, "broadcast_object_list")
-        )
+        object_list[:] = group._channel.broadcast_object(object_list, _position_of(src, group, "broadcast_object_list"))

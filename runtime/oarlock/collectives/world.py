@@ -107,15 +107,11 @@ def new_group(
 ) -> Group:
     """A group of some ranks, with a sequence of collectives of its own. Every rank of the job must call it."""
     if backend not in (None, "mpi"):
-        raise ValueError(
-            f"oarlock has no backend {backend!r}. Leave it out: the transport is chosen by itself."
-        )
+        raise ValueError(f"oarlock has no backend {backend!r}. Leave it out: the transport is chosen by itself.")
     world = resolve(None, "new_group")
     members = world.ranks if ranks is None else sorted(map(operator.index, ranks))
     if not members or len(set(members)) < len(members) or not set(members) <= set(world.ranks):
         raise ValueError(f"A group needs distinct ranks from 0 to {world.nranks - 1}, not {members}.")
     assert world._channel is not None
-    channel = world._channel.split(
-        members, environment.timeout() if timeout is None else timeout.total_seconds()
-    )
+    channel = world._channel.split(members, environment.timeout() if timeout is None else timeout.total_seconds())
     return Group(next(_group_ids), members, channel)

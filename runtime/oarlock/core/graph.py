@@ -8,7 +8,7 @@ by it gives a valid order for backward, and comparing the two shows a saved valu
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 from .dtypes import DType
@@ -116,14 +116,11 @@ class Node:
         """Raise if `backward` cannot run. Called on the whole graph before any gradient changes."""
 
     def backward(
-        self,
-        gradients: Sequence[Tensor | None],
-        edges: Sequence[Edge | None],
-        vacancy: Callable[[Node], Array | None],
+        self, gradients: Sequence[Tensor | None], edges: Sequence[Edge | None], vacancies: Mapping[Node, Array]
     ) -> Sequence[Tensor | None]:
         """The gradient along each of `edges` that is not None, given those of the outputs.
 
-        `vacancy(target)` may offer the array where that gradient belongs, to be written in place.
+        For some targets, `vacancies` has the array where that gradient belongs, to be written in place.
         """
         raise NotImplementedError
 

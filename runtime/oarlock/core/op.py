@@ -10,12 +10,12 @@ from __future__ import annotations
 import contextvars
 import enum
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .dtypes import DType, is_floating
+from .dtypes import DType
 from .graph import Edge, Node, Shape, Spec, any_write_since
 from .mode import mode
 from .place import Array, as_place, namespace_of
@@ -48,9 +48,7 @@ class _Kernels:
     def __init__(self) -> None:
         choice = os.environ.get("OARLOCK_KERNELS") or "native"
         if choice not in ("native", "reference"):
-            raise ValueError(
-                f"OARLOCK_KERNELS is {choice!r}. Set it to 'native' or 'reference', or unset it."
-            )
+            raise ValueError(f"OARLOCK_KERNELS is {choice!r}. Set it to 'native' or 'reference', or unset it.")
         self.enabled = choice == "native"
 
 
@@ -118,9 +116,7 @@ class Op:
 
         def declare(function: _Function) -> _Function:
             reads = function.__code__.co_varnames[1 : function.__code__.co_argcount]
-            reads_tensor = tuple(
-                name == "out" or isinstance(self._positions.get(name), int) for name in reads
-            )
+            reads_tensor = tuple(name == "out" or isinstance(self._positions.get(name), int) for name in reads)
             self.rules.append(Rule(self._positions[input_name], function, reads, reads_tensor, kernel))
             return function
 
@@ -174,11 +170,7 @@ class Op:
         return kind(f"{self.name}({', '.join(map(str, inputs))}): {error}")
 
     def _join_graph(
-        self,
-        inputs: Sequence[Tensor],
-        stopped: tuple[bool, ...],
-        outputs: list[Tensor],
-        saved: dict[str, Any],
+        self, inputs: Sequence[Tensor], stopped: tuple[bool, ...], outputs: list[Tensor], saved: dict[str, Any]
     ) -> None:
         plan = self._plans.get(stopped) or self._plan(stopped)
         if not plan.rules:
@@ -198,7 +190,7 @@ class Op:
         for index, output in enumerate(outputs):
             data = output._data
             specs.append((data.shape, data.dtype))
-            if is_floating(data.dtype):
+            if data.dtype.kind == "f":
                 output._edge, output._stop_gradient = (node, index), False
 
     def _plan(self, stopped: tuple[bool, ...]) -> _Plan:
@@ -263,11 +255,7 @@ class OpNode(Node):
             return
         for name, value in self.saved.items():
             for tensor in value if type(value) is tuple else (value,):
-                if (
-                    isinstance(tensor, Tensor)
-                    and tensor._version
-                    and tensor._version.written_at > self.made_at
-                ):
+                if isinstance(tensor, Tensor) and tensor._version and tensor._version.written_at > self.made_at:
                     raise RuntimeError(
                         f"The gradient of {self.op.name} needs its {name} ({tensor._spec()}), which was "
                         "changed in place after forward. Change a clone() of it instead, or run backward "
@@ -275,10 +263,7 @@ class OpNode(Node):
                     )
 
     def backward(
-        self,
-        gradients: Sequence[Tensor | None],
-        edges: Sequence[Edge | None],
-        vacancy: Callable[[Node], Array | None],
+        self, gradients: Sequence[Tensor | None], edges: Sequence[Edge | None], vacancies: Mapping[Node, Array]
     ) -> Sequence[Tensor | None]:
         saved: Any = self.saved
         dy: Any = gradients[0] if len(gradients) == 1 else gradients
@@ -296,7 +281,7 @@ class OpNode(Node):
                 if edge is None:
                     continue
                 if kernel is not None and native and type(dy._data) is np.ndarray:
-                    arguments = [vacancy(edge[0]), dy._data]
+                    arguments = [vacancies.get(edge[0]), dy._data]
                     for position, name in enumerate(reads):
                         arguments.append(saved[name]._data if reads_tensor[position] else saved[name])
                     array = kernel(*arguments)

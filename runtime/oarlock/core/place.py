@@ -37,7 +37,7 @@ class CPUPlace(Place):
     """Main memory."""
 
     _device = "cpu"
-    _namespace = np
+    _namespace: ClassVar[Namespace] = np
 
     def _to_host(self, array: Array) -> np.ndarray:
         return np.array(array, order="C")

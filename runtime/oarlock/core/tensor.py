@@ -12,7 +12,7 @@ import numpy as np
 
 from . import names
 from .dtypes import DType, DTypeLike, as_dtype, float64, is_floating
-from .graph import Edge, Hook, HookHandle, Node, Spec, Version
+from .graph import Edge, Hook, HookHandle, Spec, Version
 from .leaf import Leaf
 from .place import PLACE_OF_ARRAY_TYPE, Array, Place, as_place, place_of
 
@@ -129,9 +129,7 @@ class Tensor:
 
     def __index__(self) -> int:
         if is_floating(self.dtype):
-            raise TypeError(
-                f"A {self.dtype} tensor cannot serve as an integer. Cast it with astype('int64')."
-            )
+            raise TypeError(f"A {self.dtype} tensor cannot serve as an integer. Cast it with astype('int64').")
         return int(self)
 
     def __format__(self, spec: str) -> str:
@@ -238,7 +236,7 @@ class Tensor:
         edge = self._edge
         if edge is None:
             edge = self._edge = (self._own_leaf(), 0)
-        elif self._version is not None and _is_outdated(edge[0], self._version):
+        elif self._version and self._version.history_changed_at > edge[0].made_at and not self.is_leaf:
             raise RuntimeError(
                 "This tensor shares memory with one that was changed in place, so its recorded history no "
                 "longer describes it. Write through one tensor (y[0, 1] = v, not y[0][1] = v), take views "
@@ -291,13 +289,12 @@ class Retain:
         self.leaf.add(gradient._data)
 
 
-def _is_outdated(node: Node, version: Version) -> bool:
-    return version.history_changed_at > node.made_at and type(node) is not Leaf
+_new = object.__new__
 
 
 def wrap(array: Array, cls: type[Tensor] = Tensor) -> Tensor:
     """A constant tensor over `array`, with no copy and no checks."""
-    tensor = object.__new__(cls)
+    tensor = _new(cls)
     tensor._data = array
     tensor._edge = tensor._leaf = tensor._version = None
     tensor._stop_gradient = True
@@ -321,9 +318,7 @@ def as_array(data: object, dtype: DTypeLike | None, place: Place | str | None) -
         except ValueError as error:
             raise ValueError(f"A tensor needs rows of equal length: {error}") from None
         if host.dtype.kind not in "biuf":
-            raise TypeError(
-                f"A tensor holds real numbers, but this {type(data).__name__} holds {host.dtype}."
-            )
+            raise TypeError(f"A tensor holds real numbers, but this {type(data).__name__} holds {host.dtype}.")
         if dtype is None and host.dtype == float64 and not isinstance(data, np.generic):
             dtype = as_dtype(None)
         data = host

@@ -12,14 +12,7 @@ from ..collectives.calls import (
     broadcast_object_list,
 )
 from ..collectives.world import Group, get_rank, get_world_size, is_initialized, new_group
-from .parallel import (
-    DataParallel,
-    ParallelEnv,
-    ParallelStrategy,
-    init_parallel_env,
-    scale_loss,
-    sync_params_buffers,
-)
+from .parallel import DataParallel, ParallelEnv, ParallelStrategy, init_parallel_env, scale_loss, sync_params_buffers
 
 __all__ = [
     "CollectiveMismatch",

@@ -41,9 +41,7 @@ class DataParallel(Layer):
         group: Group | None = None,
     ) -> None:
         if not isinstance(layers, Layer) or isinstance(layers, DataParallel):
-            raise TypeError(
-                f"DataParallel wraps a Layer that is not wrapped yet, not a {type(layers).__name__}."
-            )
+            raise TypeError(f"DataParallel wraps a Layer that is not wrapped yet, not a {type(layers).__name__}.")
         super().__init__(layers.full_name() + "_data_parallel")
         self.comm_buffer_size = _as_bytes(comm_buffer_size, "comm_buffer_size")
         self.last_comm_buffer_size = _as_bytes(last_comm_buffer_size, "last_comm_buffer_size")
@@ -67,11 +65,7 @@ class DataParallel(Layer):
         self._reducer = Reducer(self._reduced, self.group, limits, self._find_unused_parameters)
 
     def _parameters_to_reduce(self) -> list[tuple[str, Tensor]]:
-        return [
-            (path, p)
-            for path, p in self._layers.named_parameters()
-            if is_floating(p.dtype) and is_replicated(p)
-        ]
+        return [(path, p) for path, p in self._layers.named_parameters() if is_floating(p.dtype) and is_replicated(p)]
 
     @property
     def group_indices(self) -> list[list[int]]:
@@ -150,11 +144,7 @@ class DataParallel(Layer):
 
 
 def _as_bytes(megabytes: float, argument: str) -> int:
-    if (
-        isinstance(megabytes, bool)
-        or not isinstance(megabytes, numbers.Real)
-        or not 0 <= megabytes < math.inf
-    ):
+    if isinstance(megabytes, bool) or not isinstance(megabytes, numbers.Real) or not 0 <= megabytes < math.inf:
         raise ValueError(
             f"{argument} is a bucket size in MB, so it must be a finite number and not negative, but it is "
             f"{megabytes!r}. Pass a positive size, or leave it out for the default."
@@ -165,16 +155,12 @@ def _as_bytes(megabytes: float, argument: str) -> int:
 def _choose_group(strategy: ParallelStrategy | None, given: Group | None) -> Group | None:
     """The ranks to average over, or None if this one trains alone."""
     if strategy is not None and not isinstance(strategy, ParallelStrategy):
-        raise TypeError(
-            f"DataParallel's strategy is a ParallelStrategy or None, not {type(strategy).__name__}."
-        )
+        raise TypeError(f"DataParallel's strategy is a ParallelStrategy or None, not {type(strategy).__name__}.")
     if strategy is not None and strategy.nranks == 1:
         return None
     group = resolve(given, "DataParallel")
     if not group.is_member():
-        raise ValueError(
-            f"This rank is not in the group of ranks {group.ranks}. Wrap the model on members only."
-        )
+        raise ValueError(f"This rank is not in the group of ranks {group.ranks}. Wrap the model on members only.")
     if strategy is not None and strategy.nranks != group.nranks:
         raise ValueError(
             f"The strategy's nranks is {strategy.nranks}, but there are {group.nranks} rank(s). "
@@ -188,7 +174,7 @@ class _Marker(Node):
 
     __slots__ = ()
 
-    def backward(self, gradients: Sequence[Tensor | None], *_: object) -> Sequence[Tensor | None]:  # type: ignore[override]
+    def backward(self, gradients: Sequence[Tensor | None], *_: object) -> Sequence[Tensor | None]:
         return gradients
 
 

@@ -76,9 +76,7 @@ def scale_loss_within(group: Group | None, loss: Tensor, weight: float | Tensor 
     else:
         own = float(as_scalar(weight))
         if not 0 <= own < math.inf:
-            raise ValueError(
-                f"scale_loss needs a finite weight of 0 or more, such as a count of samples, not {own}."
-            )
+            raise ValueError(f"scale_loss needs a finite weight of 0 or more, such as a count of samples, not {own}.")
         weights = np.array(own)
         if channel is not None:
             channel.all_reduce(weights, kind="scale_loss")
@@ -91,9 +89,7 @@ def scale_loss_within(group: Group | None, loss: Tensor, weight: float | Tensor 
         return _scale_loss(as_floating(loss), weight=own, total=total)
 
 
-def scale_unscaled_pass(
-    seeds: list[Tensor], scopes: Collection[Scope]
-) -> tuple[list[Tensor], Collection[Scope]]:
+def scale_unscaled_pass(seeds: list[Tensor], scopes: Collection[Scope]) -> tuple[list[Tensor], Collection[Scope]]:
     """What `init_parallel_env(scale_loss=True)` makes every backward pass do first."""
     if any(isinstance(scope, Scaled) for scope in scopes):
         return seeds, scopes

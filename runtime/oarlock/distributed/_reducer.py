@@ -21,7 +21,7 @@ from oarlock_comm.transport import Buckets
 from ..collectives.world import Group
 from ..core.graph import Scope
 from ..core.leaf import Leaf
-from ..core.place import Array
+from ..core.place import Array, namespace_of
 from ..core.tensor import Tensor
 from ._bucket_plan import assign_buckets
 from ._loss_scaling import gain_of
@@ -48,11 +48,7 @@ class Reducer:
     """The watcher of a wrapper's parameters: see `core.graph.Watcher` for the calls that it gets."""
 
     def __init__(
-        self,
-        parameters: Sequence[tuple[str, Tensor]],
-        group: Group,
-        limits: Sequence[int],
-        allow_unused: bool,
+        self, parameters: Sequence[tuple[str, Tensor]], group: Group, limits: Sequence[int], allow_unused: bool
     ) -> None:
         assert group._channel is not None
         self._channel, self._limits, self.allow_unused = group._channel, limits, allow_unused
@@ -86,9 +82,7 @@ class Reducer:
         return [parameter._stop_gradient for parameter in self._parameters]
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError(
-            "A DataParallel belongs to its job, so it cannot be copied. Copy the layer that it wraps."
-        )
+        raise TypeError("A DataParallel belongs to its job, so it cannot be copied. Copy the layer that it wraps.")
 
     # The layout
 
@@ -106,10 +100,7 @@ class Reducer:
             [
                 f"buckets of {self._limits} bytes",
                 f"find_unused_parameters={self.allow_unused}",
-                *(
-                    f"{path} is {'trainable' if i in chosen else 'frozen'}"
-                    for i, path in enumerate(self._paths)
-                ),
+                *(f"{path} is {'trainable' if i in chosen else 'frozen'}" for i, path in enumerate(self._paths)),
             ],
             f"the bucket layout of {self._name}",
             "the ranks set up DataParallel differently",
@@ -168,10 +159,7 @@ class Reducer:
                 "was already being averaged. Add that loss to the outer one instead."
             )
         if gradient is not None and self._gain != 1:
-            if gradient is leaf.array:
-                gradient *= self._gain
-            else:
-                gradient = gradient * self._gain
+            gradient = namespace_of(gradient).multiply(gradient, self._gain, out=None if leaf.filled else leaf.memory())
         leaf.add(gradient)
         leaf.unsynced = True
         if active is not None and final:
@@ -208,13 +196,13 @@ class Reducer:
             self._usage.require_steady(table)
 
     def _statuses(self) -> np.ndarray:
-        masks = [forward.frozen for forward in self._forwards] or [self.frozen()]
-        frozen = masks[0] if len(masks) == 1 else map(all, zip(*masks, strict=True))
-        statuses = [
-            USED if leaf.unsynced and leaf.watcher is self else FROZEN if is_frozen else IDLE
-            for leaf, is_frozen in zip(self._leaves, frozen, strict=True)
-        ]
-        return np.array(statuses, np.uint8)
+        statuses = [USED if leaf.unsynced and leaf.watcher is self else IDLE for leaf in self._leaves]
+        if IDLE in statuses:
+            masks = [forward.frozen for forward in self._forwards] or [self.frozen()]
+            for index, frozen in enumerate(zip(*masks, strict=True)):
+                if statuses[index] == IDLE and all(frozen):
+                    statuses[index] = FROZEN
+        return np.frombuffer(bytearray(statuses), np.uint8)
 
     def abandon(self) -> None:
         """Other ranks may still write to the buckets, so the gradients move out. The next pass builds new ones."""

@@ -35,7 +35,7 @@ class Usage:
         status = np.where(self._used, USED, table.min(axis=0))
         faults = []
         for index, path in enumerate(self._paths):
-            without = [self._ranks[row] for row in np.flatnonzero(table[:, index] != USED)]
+            without = [self._ranks[row] for row in np.flatnonzero(table[:, index] != USED).tolist()]
             if status[index] == USED and without:
                 faults.append(f"  {path}: unused on {name_ranks(without)} only")
             elif {status[index], self._habit[index]} == {USED, IDLE}:

@@ -5,11 +5,4 @@ from ._loss_scaling import scale_loss
 from ._replicas import sync_params_buffers
 from ._setup import ParallelEnv, ParallelStrategy, init_parallel_env
 
-__all__ = [
-    "DataParallel",
-    "ParallelEnv",
-    "ParallelStrategy",
-    "init_parallel_env",
-    "scale_loss",
-    "sync_params_buffers",
-]
+__all__ = ["DataParallel", "ParallelEnv", "ParallelStrategy", "init_parallel_env", "scale_loss", "sync_params_buffers"]

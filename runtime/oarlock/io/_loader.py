@@ -24,9 +24,7 @@ def _collate(samples: list[Any]) -> Any:
             return np.array(samples)
         except ValueError:
             shapes = sorted({np.shape(sample) for sample in samples})
-            raise ValueError(
-                f"The samples of a batch differ in shape: {shapes}. Pad them in a collate_fn."
-            ) from None
+            raise ValueError(f"The samples of a batch differ in shape: {shapes}. Pad them in a collate_fn.") from None
     if isinstance(first, str | bytes):
         return samples
     if isinstance(first, Mapping):
@@ -35,9 +33,7 @@ def _collate(samples: list[Any]) -> Any:
         if any(len(sample) != len(first) for sample in samples):
             raise ValueError("The samples of a batch differ in length. Pad them in a collate_fn.")
         return [_collate(list(field)) for field in zip(*samples, strict=True)]
-    raise TypeError(
-        f"A {type(first).__name__} cannot be batched. Return arrays or numbers, or pass a collate_fn."
-    )
+    raise TypeError(f"A {type(first).__name__} cannot be batched. Return arrays or numbers, or pass a collate_fn.")
 
 
 def _to_tensors(batch: Any) -> Any:
@@ -68,17 +64,13 @@ class DataLoader:
         if not return_list:
             raise NotImplementedError("DataLoader supports return_list=True alone. Leave it out.")
         if batch_sampler is not None and (batch_size != 1 or shuffle or drop_last):
-            raise ValueError(
-                "A batch_sampler decides batch_size, shuffle and drop_last. Pass them to it instead."
-            )
+            raise ValueError("A batch_sampler decides batch_size, shuffle and drop_last. Pass them to it instead.")
         self.dataset, self.collate_fn, self.drop_last = dataset, collate_fn, drop_last
         self.batch_size = None if batch_size is None else require_batch_size(batch_size)
         self.batch_sampler = batch_sampler
         if isinstance(dataset, IterableDataset):
             if shuffle or batch_sampler is not None:
-                raise ValueError(
-                    "An IterableDataset has no indices to shuffle or sample. Do that in its __iter__."
-                )
+                raise ValueError("An IterableDataset has no indices to shuffle or sample. Do that in its __iter__.")
         elif batch_sampler is None:
             self.batch_sampler = BatchSampler(dataset, None, shuffle, self.batch_size or 1, drop_last)
 

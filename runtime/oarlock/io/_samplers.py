@@ -52,21 +52,13 @@ class RandomSampler(Sampler):
 
     def __init__(self, data_source: Sized, replacement: bool = False, num_samples: int | None = None) -> None:
         super().__init__(data_source)
-        if num_samples is not None and (
-            num_samples < 1 or (num_samples > len(data_source) and not replacement)
-        ):
-            raise ValueError(
-                f"Cannot draw {num_samples} of {len(data_source)} samples with replacement={replacement}."
-            )
+        if num_samples is not None and (num_samples < 1 or (num_samples > len(data_source) and not replacement)):
+            raise ValueError(f"Cannot draw {num_samples} of {len(data_source)} samples with replacement={replacement}.")
         self.replacement, self._num_samples = replacement, num_samples
 
     def __iter__(self) -> Iterator[int]:
         stream, total = shared_stream(), len(self.data_source)
-        order = (
-            stream.integers(total, size=len(self))
-            if self.replacement
-            else stream.permutation(total)[: len(self)]
-        )
+        order = stream.integers(total, size=len(self)) if self.replacement else stream.permutation(total)[: len(self)]
         return iter(order.tolist())
 
     def __len__(self) -> int:

@@ -119,9 +119,7 @@ def _serves(logits: np.ndarray, label: np.ndarray) -> bool:
     return fits and label.dtype == _INT64 and is_plain(logits)
 
 
-def cross_entropy(
-    logits: np.ndarray, label: np.ndarray, *, ignore_index: int, reduction: str
-) -> np.ndarray | None:
+def cross_entropy(logits: np.ndarray, label: np.ndarray, *, ignore_index: int, reduction: str) -> np.ndarray | None:
     if not _serves(logits, label):
         return None
     loss = np.empty(label.shape if reduction == "none" else (), logits.dtype)
@@ -129,12 +127,7 @@ def cross_entropy(
 
 
 def cross_entropy_gradient(
-    _into: np.ndarray | None,
-    dy: np.ndarray,
-    logits: np.ndarray,
-    label: np.ndarray,
-    ignore_index: int,
-    reduction: str,
+    _into: np.ndarray | None, dy: np.ndarray, logits: np.ndarray, label: np.ndarray, ignore_index: int, reduction: str
 ) -> np.ndarray | None:
     if not _serves(logits, label):
         return None

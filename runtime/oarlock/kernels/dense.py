@@ -13,7 +13,7 @@ from .threads import thread_count
 _NO_BIAS = np.empty(0, np.float32)
 # Where `gemm` beats BLAS: one thread, few rows, and a weight too large for the inner caches.
 _MOST_ROWS = 128
-_SMALLEST_WEIGHT = 1 << 16
+_LARGE_WEIGHT = 1 << 16
 _FEWEST_COLUMNS = 48  # Of a product's result. With fewer, most of each tile would be padding.
 
 
@@ -35,20 +35,14 @@ def _sum_rows(matrix: np.ndarray, total: np.ndarray) -> None:
         total[j] = wide[j]
 
 
+def _suits_gemm(rows: np.ndarray, other: np.ndarray, columns: int) -> bool:
+    is_skinny = 1 < len(rows) <= _MOST_ROWS and columns >= _FEWEST_COLUMNS
+    return is_skinny and thread_count() == 1 and rows.itemsize == 4 and are_plain(rows, other)
+
+
 def _rows(array: np.ndarray) -> np.ndarray:
-    """All leading axes as one, so that BLAS sees a single product."""
-    return array if array.ndim == 2 else array.reshape(-1, array.shape[-1])
-
-
-def _suits_gemm(rows: np.ndarray, other: np.ndarray, weight_size: int, columns: int) -> bool:
-    return (
-        weight_size >= _SMALLEST_WEIGHT
-        and 1 < len(rows) <= _MOST_ROWS
-        and columns >= _FEWEST_COLUMNS
-        and thread_count() == 1
-        and rows.itemsize == 4
-        and are_plain(rows, other)
-    )
+    """All leading axes as one, for a single product."""
+    return array.reshape(-1, array.shape[-1])
 
 
 def _transposed(matrix: np.ndarray) -> np.ndarray:
@@ -57,12 +51,13 @@ def _transposed(matrix: np.ndarray) -> np.ndarray:
     return result
 
 
-def _product(
-    a: np.ndarray, b: np.ndarray, bias: np.ndarray = _NO_BIAS, into: np.ndarray | None = None
-) -> np.ndarray:
+def _product(a: np.ndarray, b: np.ndarray, bias: np.ndarray = _NO_BIAS, into: np.ndarray | None = None) -> np.ndarray:
     c = np.empty((len(a), b.shape[1]), np.float32) if into is None else into
     gemm.product(a, b, bias, c)
     return c
+
+
+# On small matrices `dot` costs less than `matmul` to call. On large ones it loses, by clearing its result first.
 
 
 def linear(x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray | None:
@@ -70,39 +65,44 @@ def linear(x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None = None) ->
         return None
     if bias is not None and not (bias.shape == weight.shape[1:] and bias.dtype == x.dtype and is_plain(bias)):
         return None
-    rows = _rows(x)
-    if _suits_gemm(rows, weight, weight.size, weight.shape[1]):
+    rows, is_large = x if x.ndim == 2 else _rows(x), weight.size >= _LARGE_WEIGHT
+    if is_large and _suits_gemm(rows, weight, weight.shape[1]):
         y = _product(rows, weight, _NO_BIAS if bias is None else bias)
     else:
-        y = np.matmul(rows, weight)
+        y = rows @ weight if is_large else rows.dot(weight)
         if bias is not None:
             _add_to_rows(y, bias)
-    return y if x.ndim == 2 else y.reshape(*x.shape[:-1], weight.shape[1])
+    return y if rows is x else y.reshape(*x.shape[:-1], weight.shape[1])
 
 
 def linear_input_gradient(_into: np.ndarray | None, dy: np.ndarray, weight: np.ndarray) -> np.ndarray | None:
     if not weight.size:
         return None
-    rows = _rows(dy)
-    if _suits_gemm(rows, weight, weight.size, len(rows)):
+    rows = dy if dy.ndim == 2 else _rows(dy)
+    if weight.size < _LARGE_WEIGHT:
+        dx = rows.dot(_transposed(weight) if weight.itemsize == 4 and is_plain(weight) else weight.T)
+    elif _suits_gemm(rows, weight, len(rows)):
         dx = _transposed(_product(weight, _transposed(rows)))  # So that the weight is read along its rows.
     else:
-        dx = np.matmul(rows, weight.T)
-    return dx if dy.ndim == 2 else dx.reshape(*dy.shape[:-1], weight.shape[0])
+        dx = rows @ weight.T
+    return dx if rows is dy else dx.reshape(*dy.shape[:-1], weight.shape[0])
 
 
 def linear_weight_gradient(into: np.ndarray | None, dy: np.ndarray, x: np.ndarray) -> np.ndarray | None:
     if not (x.size and dy.size):
         return None
-    inputs, outputs = _rows(x), _rows(dy)
-    if _suits_gemm(inputs, outputs, x.shape[-1] * dy.shape[-1], dy.shape[-1]):
-        return _product(_transposed(inputs), outputs, into=into)
-    return np.matmul(inputs.T, outputs, out=into)
+    if x.ndim != 2:
+        x, dy = _rows(x), _rows(dy)
+    if x.shape[1] * dy.shape[1] < _LARGE_WEIGHT:
+        return x.T.dot(dy, into)
+    if _suits_gemm(x, dy, dy.shape[1]):
+        return _product(_transposed(x), dy, into=into)
+    return np.matmul(x.T, dy, out=into)
 
 
 def linear_bias_gradient(into: np.ndarray | None, dy: np.ndarray) -> np.ndarray | None:
     if not (dy.size and is_plain(dy)):
         return None
     total = np.empty(dy.shape[-1], dy.dtype) if into is None else into
-    _sum_rows(_rows(dy), total)
+    _sum_rows(dy if dy.ndim == 2 else _rows(dy), total)
     return total

@@ -19,7 +19,7 @@ _DEPTH = 64  # Terms summed in one visit to a tile. A panel this deep stays in t
 _TILE_ROWS = 6
 _TILES_PER_BLOCK = 11
 _SQUARE = 16  # The side of the squares in which a matrix is transposed: one cache line.
-_ITEM = 4
+_ITEM, _LINE = 4, 64  # Bytes.
 
 
 def _vector_shape(context: Any) -> tuple[int, int]:
@@ -74,27 +74,23 @@ def _tile(_typing: Any, rows: Any, depth: Any, a: Any, panel: Any, addend: Any, 
 
         def prefetch(address: Any, cache_level: int) -> None:
             function = declare("llvm.prefetch.p0", ir.VoidType(), cgutils.voidptr_t, i32, i32, i32)
-            builder.call(
-                function, [builder.inttoptr(address, cgutils.voidptr_t), i32(0), i32(4 - cache_level), i32(1)]
-            )
+            builder.call(function, [builder.inttoptr(address, cgutils.voidptr_t), i32(0), i32(4 - cache_level), i32(1)])
 
         multiply_add = declare(f"llvm.fmuladd.v{lanes}f32", vector, vector, vector, vector)
-        sums = [
-            [cgutils.alloca_once_value(builder, vector(None)) for _ in range(vectors)]
-            for _ in range(_TILE_ROWS)
-        ]
+        sums = [[cgutils.alloca_once_value(builder, vector(None)) for _ in range(vectors)] for _ in range(_TILE_ROWS)]
         exists = [builder.icmp_signed("<", word(row), rows) for row in range(_TILE_ROWS)]
         # A row past the end repeats the first, and is not stored.
         starts = [builder.select(exists[row], step(a, word(row), a_row), a) for row in range(_TILE_ROWS)]
 
+        for row in range(_TILE_ROWS):  # So that the tile of `c` has arrived when the sums are ready.
+            for offset in range(0, lanes * vectors * _ITEM + 1, _LINE):
+                prefetch(builder.add(step(c, word(row), c_row), word(offset)), cache_level=1)
         with cgutils.for_range(builder, depth) as loop:
             prefetch(step(ahead, loop.index, ahead_term), cache_level=2)
             terms = step(panel, loop.index, word(lanes * vectors * _ITEM))
             right = [builder.load(vector_at(terms, column), align=_ITEM) for column in range(vectors)]
             for start, row_sums in zip(starts, sums, strict=True):
-                left = builder.load(
-                    builder.inttoptr(step(start, loop.index, word(_ITEM)), scalar.as_pointer())
-                )
+                left = builder.load(builder.inttoptr(step(start, loop.index, word(_ITEM)), scalar.as_pointer()))
                 first_lane = builder.insert_element(vector(None), left, i32(0))
                 spread = builder.shuffle_vector(first_lane, first_lane, ir.VectorType(i32, lanes)(None))
                 for factor, total in zip(right, row_sums, strict=True):
@@ -126,15 +122,11 @@ def _transpose_square(_typing: Any, source: Any, target: Any) -> Any:
             return builder.inttoptr(address, ir.VectorType(ir.FloatType(), _SQUARE).as_pointer())
 
         half, mask = _SQUARE // 2, ir.VectorType(ir.IntType(32), _SQUARE)
-        zips = [
-            mask([start + lane // 2 + lane % 2 * _SQUARE for lane in range(_SQUARE)]) for start in (0, half)
-        ]
+        zips = [mask([start + lane // 2 + lane % 2 * _SQUARE for lane in range(_SQUARE)]) for start in (0, half)]
         rows = [builder.load(row_of(args[0], row), align=_ITEM) for row in range(_SQUARE)]
         # Zipping the top half with the bottom half moves one bit of the row number into the column number.
         for _ in range(half.bit_length()):
-            rows = [
-                builder.shuffle_vector(rows[i], rows[i + half], part) for i in range(half) for part in zips
-            ]
+            rows = [builder.shuffle_vector(rows[i], rows[i + half], part) for i in range(half) for part in zips]
         for row, values in enumerate(rows):
             builder.store(values, row_of(args[1], row), align=_ITEM)
         return context.get_dummy_value()
@@ -163,7 +155,7 @@ def product(a: np.ndarray, b: np.ndarray, bias: np.ndarray, c: np.ndarray) -> No
     a_row, c_row, block_rows = terms * _ITEM, breadth * _ITEM, _TILE_ROWS * _TILES_PER_BLOCK
 
     scratch = np.empty((_DEPTH + block_rows + 2) * width, np.float32)
-    aligned = scratch[-_address(scratch) % 64 // _ITEM :]
+    aligned = scratch[-_address(scratch) % _LINE // _ITEM :]
     panel = aligned[: _DEPTH * width].reshape(_DEPTH, width)
     # The last, narrow strip of `c` is computed here, where whole vectors fit.
     margin = aligned[_DEPTH * width : (_DEPTH + block_rows) * width].reshape(block_rows, width)

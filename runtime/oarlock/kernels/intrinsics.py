@@ -56,9 +56,7 @@ def flush_denormals(_typing: Any) -> Any:
         if not _IS_X86:
             return context.get_constant(types.int32, 0)
         old = _call_with_control_word(builder, "stmxcsr")
-        _call_with_control_word(
-            builder, "ldmxcsr", builder.or_(old, old.type(_FLUSH_TO_ZERO_AND_DENORMALS_ARE_ZERO))
-        )
+        _call_with_control_word(builder, "ldmxcsr", builder.or_(old, old.type(_FLUSH_TO_ZERO_AND_DENORMALS_ARE_ZERO)))
         return old
 
     return types.int32(), generate

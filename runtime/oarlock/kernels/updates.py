@@ -30,9 +30,7 @@ class FlatRange:
     def __init__(self, rows: Sequence[Sequence[np.ndarray]]) -> None:
         """Each row is a weight, its gradient and its state: arrays that `serves` has accepted."""
         self._rows = rows
-        self._layout = np.array(
-            [[0, row[0].size, *(array.ctypes.data for array in row)] for row in rows], np.int64
-        )
+        self._layout = np.array([[0, row[0].size, *(array.ctypes.data for array in row)] for row in rows], np.int64)
         ends = np.cumsum(self._layout[:, _SIZE])
         self._layout[1:, _FIRST] = ends[:-1]
         self._size = int(ends[-1])
@@ -42,8 +40,10 @@ class FlatRange:
         alike = all(type(array) is np.ndarray and array.shape == row[0].shape for array in row)
         return alike and all(are_plain(row[0], array) for array in row) and row[0].flags.writeable
 
-    def update(self, loop: Lazy, settings: Sequence[Sequence[float]]) -> None:
-        split_range(loop, self._size, self._layout, np.array(settings, self._rows[0][0].dtype))
+    def update(self, loop: Lazy, settings: Sequence[tuple[float, ...]]) -> None:
+        table = np.empty((len(settings), len(settings[0])), self._rows[0][0].dtype)
+        table[:] = settings[0] if settings.count(settings[0]) == len(settings) else settings  # One row converts faster.
+        split_range(loop, self._size, self._layout, table)
 
 
 @compiled()

@@ -19,9 +19,7 @@ class _Clip:
     def __call__(self, params_grads: Pairs) -> Pairs:
         """The (parameter, gradient) pairs, with the gradients clipped."""
         pairs = [pair for pair in params_grads if pair[1] is not None]
-        chosen = [
-            index for index, (parameter, _) in enumerate(pairs) if getattr(parameter, "need_clip", True)
-        ]
+        chosen = [index for index, (parameter, _) in enumerate(pairs) if getattr(parameter, "need_clip", True)]
         with no_grad():
             clipped = self._clip([pairs[index][1] for index in chosen]) if chosen else []
         for index, gradient in zip(chosen, clipped, strict=True):
@@ -51,12 +49,8 @@ class _ByNorm(_Clip):
         self.clip_norm = float(clip_norm)
 
     def _factor(self, gradients: list[Tensor]) -> Tensor:
-        wide = (
-            cast(gradient, float32) if gradient.dtype.itemsize < 4 else gradient for gradient in gradients
-        )
-        return self.clip_norm / maximum(
-            sqrt(add_n([sum(square(gradient)) for gradient in wide])), self.clip_norm
-        )
+        wide = (cast(gradient, float32) if gradient.dtype.itemsize < 4 else gradient for gradient in gradients)
+        return self.clip_norm / maximum(sqrt(add_n([sum(square(gradient)) for gradient in wide])), self.clip_norm)
 
 
 class ClipGradByNorm(_ByNorm):

@@ -48,9 +48,7 @@ class _List(_Container):
         return iter(self._items.values())
 
     def __getitem__(self, index: int | slice) -> Any:
-        return (
-            self._part(list(self)[index]) if isinstance(index, slice) else self._items[self._name_at(index)]
-        )
+        return self._part(list(self)[index]) if isinstance(index, slice) else self._items[self._name_at(index)]
 
     def _part(self, items: list[Any]) -> Layer:
         raise NotImplementedError
@@ -113,9 +111,7 @@ class Sequential(_List):
             elif len(layer) == 2 and isinstance(layer[0], str):
                 self._put(*layer)
             else:
-                raise TypeError(
-                    "Sequential takes layers or (name, layer) pairs. Unpack a list: Sequential(*layers)."
-                )
+                raise TypeError("Sequential takes layers or (name, layer) pairs. Unpack a list: Sequential(*layers).")
 
     def _part(self, items: list[Any]) -> Layer:
         return Sequential(*items)

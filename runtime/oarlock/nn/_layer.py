@@ -93,20 +93,14 @@ class Layer:
         attributes = vars(self)
         if isinstance(value, Parameter | Layer):
             if "_buffers" not in attributes:
-                raise RuntimeError(
-                    f"Call super().__init__() in {type(self).__name__} before assigning {name}."
-                )
-            self._register(
-                self._parameters if isinstance(value, Parameter) else self._sub_layers, name, value
-            )
+                raise RuntimeError(f"Call super().__init__() in {type(self).__name__} before assigning {name}.")
+            self._register(self._parameters if isinstance(value, Parameter) else self._sub_layers, name, value)
             return
         for registry, kind in (("_parameters", Parameter), ("_sub_layers", Layer), ("_buffers", Tensor)):
             if name in attributes.get(registry, ()):
                 if not (value is None or isinstance(value, kind)):
                     cure = " To change its values, use set_value()." if kind is Parameter else ""
-                    raise TypeError(
-                        f"{name} is a {kind.__name__}, and cannot become a {type(value).__name__}.{cure}"
-                    )
+                    raise TypeError(f"{name} is a {kind.__name__}, and cannot become a {type(value).__name__}.{cure}")
                 attributes[registry][name] = value
         object.__setattr__(self, name, value)
 
@@ -177,22 +171,14 @@ class Layer:
             seen.add(id(layer))
             if include_self or layer is not self:
                 yield path, layer
-            stack += [
-                (_join(path, name), sub)
-                for name, sub in reversed(layer._sub_layers.items())
-                if sub is not None
-            ]
+            stack += [(_join(path, name), sub) for name, sub in reversed(layer._sub_layers.items()) if sub is not None]
 
     def sublayers(self, include_self: bool = False) -> list[Layer]:
         return [layer for _, layer in self.named_sublayers(include_self=include_self)]
 
-    def _named_tensors(
-        self, registry: str, prefix: str, recurse: bool, once: bool
-    ) -> Iterator[tuple[str, Any]]:
+    def _named_tensors(self, registry: str, prefix: str, recurse: bool, once: bool) -> Iterator[tuple[str, Any]]:
         seen = set()
-        for path, layer in (
-            self.named_sublayers(prefix, True, remove_duplicate=once) if recurse else [(prefix, self)]
-        ):
+        for path, layer in self.named_sublayers(prefix, True, remove_duplicate=once) if recurse else [(prefix, self)]:
             for name, tensor in getattr(layer, registry).items():
                 if tensor is not None and not (once and id(tensor) in seen):
                     seen.add(id(tensor))
@@ -247,24 +233,16 @@ class Layer:
         self, state_dict: Mapping[str, Tensor | np.ndarray], use_structured_name: bool = True
     ) -> tuple[list[str], list[str]]:
         """Copy values in. Returns the keys that were not loaded, and those that belong to nothing here."""
-        own = {
-            path if use_structured_name else tensor.name: tensor for path, tensor in self.state_dict().items()
-        }
+        own = {path if use_structured_name else tensor.name: tensor for path, tensor in self.state_dict().items()}
         # All are converted first, so that a bad value changes nothing.
-        values = {
-            key: to_tensor(state_dict[key], tensor.dtype) for key, tensor in own.items() if key in state_dict
-        }
+        values = {key: to_tensor(state_dict[key], tensor.dtype) for key, tensor in own.items() if key in state_dict}
         missing = []
         for key, tensor in own.items():
             if key in values and values[key].shape == tensor.shape:
                 tensor.set_value(values[key])
                 continue
             missing.append(key)
-            reason = (
-                f"its shape is {values[key].shape}, not {tensor.shape}"
-                if key in values
-                else "it is not there"
-            )
+            reason = f"its shape is {values[key].shape}, not {tensor.shape}" if key in values else "it is not there"
             warnings.warn(f"set_state_dict left {key} as it was, because {reason}.", stacklevel=2)
         return missing, [key for key in state_dict if key not in own]
 

@@ -65,12 +65,7 @@ class Parameter(Tensor):
 
 
 def make_parameter(
-    owner: str,
-    shape: Sequence[int],
-    dtype: DTypeLike | None,
-    attr: AttrLike,
-    is_bias: bool,
-    default: Fill | None,
+    owner: str, shape: Sequence[int], dtype: DTypeLike | None, attr: AttrLike, is_bias: bool, default: Fill | None
 ) -> Parameter | None:
     """A parameter named after `owner`, or None if `attr` is False."""
     if attr is False:
@@ -86,11 +81,7 @@ def make_parameter(
     parameter.name = attr.name or names.generate(f"{owner}.{'b' if is_bias else 'w'}")
     usual = XavierUniform() if is_floating(parameter.dtype) and not is_bias else Constant(0)
     (attr.initializer or default or usual)(parameter)
-    parameter.trainable, parameter.regularizer, parameter.need_clip = (
-        attr.trainable,
-        attr.regularizer,
-        attr.need_clip,
-    )
+    parameter.trainable, parameter.regularizer, parameter.need_clip = (attr.trainable, attr.regularizer, attr.need_clip)
     parameter.optimize_attr = {"learning_rate": attr.learning_rate}
     return parameter
 

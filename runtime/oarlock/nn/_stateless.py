@@ -155,15 +155,9 @@ class CrossEntropyLoss(_Loss):
 
 class NLLLoss(_Loss):
     def __init__(
-        self,
-        weight: Tensor | None = None,
-        ignore_index: int = -100,
-        reduction: str = "mean",
-        name: str | None = None,
+        self, weight: Tensor | None = None, ignore_index: int = -100, reduction: str = "mean", name: str | None = None
     ) -> None:
-        super().__init__(
-            losses.nll_loss, weight=weight, ignore_index=ignore_index, reduction=reduction, name=name
-        )
+        super().__init__(losses.nll_loss, weight=weight, ignore_index=ignore_index, reduction=reduction, name=name)
 
 
 class MSELoss(_Loss):
@@ -180,15 +174,11 @@ class SmoothL1Loss(_Loss):
     def __init__(
         self, reduction: str = "mean", delta: float = 1.0, is_huber: bool = True, name: str | None = None
     ) -> None:
-        super().__init__(
-            losses.smooth_l1_loss, reduction=reduction, delta=delta, is_huber=is_huber, name=name
-        )
+        super().__init__(losses.smooth_l1_loss, reduction=reduction, delta=delta, is_huber=is_huber, name=name)
 
 
 class BCELoss(_Loss):
-    def __init__(
-        self, weight: Tensor | None = None, reduction: str = "mean", name: str | None = None
-    ) -> None:
+    def __init__(self, weight: Tensor | None = None, reduction: str = "mean", name: str | None = None) -> None:
         super().__init__(losses.binary_cross_entropy, weight=weight, reduction=reduction, name=name)
 
 

@@ -48,9 +48,7 @@ class Assign(Initializer):
 
     def _values(self, param: Tensor) -> Tensor:
         if self._value.size != param.size:
-            raise ValueError(
-                f"Assign holds the shape {list(self._value.shape)}, but the parameter's is {param.shape}."
-            )
+            raise ValueError(f"Assign holds the shape {list(self._value.shape)}, but the parameter's is {param.shape}.")
         return to_tensor(self._value.reshape(param.shape), param.dtype)
 
 
@@ -112,11 +110,7 @@ class KaimingNormal(_ByDeviation):
     """A deviation of the nonlinearity's gain / sqrt(fan), for the fan that `mode` names."""
 
     def __init__(
-        self,
-        fan_in: float | None = None,
-        negative_slope: float = 0.0,
-        nonlinearity: str = "relu",
-        mode: str = "fan_in",
+        self, fan_in: float | None = None, negative_slope: float = 0.0, nonlinearity: str = "relu", mode: str = "fan_in"
     ) -> None:
         if mode not in ("fan_in", "fan_out"):
             raise ValueError(f"mode is 'fan_in' or 'fan_out', not {mode!r}.")

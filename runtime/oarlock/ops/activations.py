@@ -132,15 +132,11 @@ def _(dy: Tensor, out: Tensor, axis: int) -> Tensor:
 
 
 def softmax(x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
-    return named(
-        _softmax(as_floating(x if dtype is None else cast(x, dtype)), axis=as_axis(axis, x.ndim)), name
-    )
+    return named(_softmax(as_floating(x if dtype is None else cast(x, dtype)), axis=as_axis(axis, x.ndim)), name)
 
 
 def log_softmax(x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
-    return named(
-        _log_softmax(as_floating(x if dtype is None else cast(x, dtype)), axis=as_axis(axis, x.ndim)), name
-    )
+    return named(_log_softmax(as_floating(x if dtype is None else cast(x, dtype)), axis=as_axis(axis, x.ndim)), name)
 
 
 def dropout(

@@ -15,11 +15,7 @@ from .elementwise import log
 from .logic import equal, where
 from .specs import broadcast, like_input
 
-_ANY = [
-    Sample(floats(2, 3), floats(2, 3)),
-    Sample(floats(2, 1, 3), floats(4, 1)),
-    Sample(floats(), floats(0, 2)),
-]
+_ANY = [Sample(floats(2, 3), floats(2, 3)), Sample(floats(2, 1, 3), floats(4, 1)), Sample(floats(), floats(0, 2))]
 _NONZERO = [Sample(floats(2, 3), positives(3)), Sample(floats(), positives(2))]
 _on_any = op(infer=broadcast, kind=Kind.ELEMENTWISE, samples=_ANY)
 _on_nonzero = op(infer=broadcast, kind=Kind.ELEMENTWISE, samples=_NONZERO)
@@ -216,11 +212,7 @@ def _(dy: Tensor, x: Tensor, out: Tensor) -> Tensor:
 @op(
     infer=like_input,
     kind=Kind.ELEMENTWISE,
-    samples=[
-        Sample(floats(2, 3), exponent=3),
-        Sample(positives(3), exponent=-0.5),
-        Sample(floats(2), exponent=0),
-    ],
+    samples=[Sample(floats(2, 3), exponent=3), Sample(positives(3), exponent=-0.5), Sample(floats(2), exponent=0)],
 )
 def _pow(xp: Namespace, x: Array, *, exponent: Number) -> Array:
     return x**exponent

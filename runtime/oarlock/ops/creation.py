@@ -46,14 +46,10 @@ def constant(shape: Shape, value: Number, dtype: DType) -> Tensor:
     return _full(shape=shape, value=value, dtype=dtype)
 
 
-def full(
-    shape: Any, fill_value: Number | Tensor, dtype: DTypeLike | None = None, name: str | None = None
-) -> Tensor:
+def full(shape: Any, fill_value: Number | Tensor, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """A tensor of one value. Its dtype is the default floating one, unless the value is a bool."""
     value = as_scalar(fill_value)
-    return named(
-        constant(as_ints(shape), value, as_dtype(dtype, bool_ if isinstance(value, bool) else None)), name
-    )
+    return named(constant(as_ints(shape), value, as_dtype(dtype, bool_ if isinstance(value, bool) else None)), name)
 
 
 def zeros(shape: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
@@ -106,18 +102,12 @@ def arange(
         raise ValueError("arange needs a step other than 0.")
     whole = all(isinstance(number, int) for number in (first, last, stride))
     count = max(0, math.ceil((last - first) / stride))
-    result = _arange(
-        shape=(count,), start=first, step=stride, dtype=as_dtype(dtype, int64 if whole else None)
-    )
+    result = _arange(shape=(count,), start=first, step=stride, dtype=as_dtype(dtype, int64 if whole else None))
     return named(result, name)
 
 
 def linspace(
-    start: Number | Tensor,
-    stop: Number | Tensor,
-    num: int,
-    dtype: DTypeLike | None = None,
-    name: str | None = None,
+    start: Number | Tensor, stop: Number | Tensor, num: int, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
     """`num` evenly spaced values from `start` to `stop`, both included."""
     first, last, shape = as_scalar(start), as_scalar(stop), as_ints(num)

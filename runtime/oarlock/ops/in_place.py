@@ -14,9 +14,7 @@ from .indexing import with_item, write_item
 
 
 def _is_tracked(*values: object) -> bool:
-    return mode.grad_enabled and any(
-        isinstance(value, Tensor) and not value._stop_gradient for value in values
-    )
+    return mode.grad_enabled and any(isinstance(value, Tensor) and not value._stop_gradient for value in values)
 
 
 def _snapshot(value: object, changing: Tensor) -> object:
@@ -37,9 +35,7 @@ def _rewrite(x: Tensor, function: Callable[..., Tensor], *args: Any, **kwargs: A
     old = clone(x) if tracked else x  # The gradient may need the values that are about to be overwritten.
     result = function(old, *(_snapshot(arg, x) if tracked else arg for arg in args), **kwargs)
     if result.shape != x.shape or (result.dtype.kind == "f") != (x.dtype.kind == "f"):
-        raise ValueError(
-            f"The result, {result._spec()}, does not fit in place into {x._spec()}. Use a new tensor."
-        )
+        raise ValueError(f"The result, {result._spec()}, does not fit in place into {x._spec()}. Use a new tensor.")
     result = cast(result, x.dtype)
     x._data[...] = result._data
     version = x._shared_version()
@@ -86,9 +82,7 @@ def assign(x: object, output: Tensor | None = None) -> Tensor:
     if output is None:
         return clone(source)
     if require_tensor(output, "assign").shape != source.shape:
-        raise ValueError(
-            f"assign cannot write {source._spec()} into {output._spec()}. The shapes must be equal."
-        )
+        raise ValueError(f"assign cannot write {source._spec()} into {output._spec()}. The shapes must be equal.")
     if _is_tracked(output) and output.is_leaf:
         output.set_value(cast(source, output.dtype))
     else:

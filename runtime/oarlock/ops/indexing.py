@@ -153,11 +153,9 @@ def _index_part(part: object) -> Any:
     if part is None or part is ... or type(part) in (int, bool):
         return part
     if isinstance(part, slice):
-        return slice(
-            *(None if end is None else operator.index(end) for end in (part.start, part.stop, part.step))
-        )
+        return slice(*(None if end is None else operator.index(end) for end in (part.start, part.stop, part.step)))
     if isinstance(part, list | tuple | range | np.ndarray | np.generic):
-        part = wrap(as_array(part, None if np.size(part) else int64, None))  # type: ignore[arg-type]
+        part = wrap(as_array(part, None if np.size(part) else int64, None))
     if not isinstance(part, Tensor) or is_floating(part.dtype):
         given = part._spec() if isinstance(part, Tensor) else type(part).__name__
         raise IndexError(f"An index holds integers, booleans, slices, None or ..., not {given}.")
@@ -197,9 +195,7 @@ def write_item(x: Tensor, index: object, value: Tensor) -> None:
 
 def _require_integers(index: Tensor, caller: str) -> Tensor:
     if require_tensor(index, caller).dtype.kind not in "iu":
-        raise TypeError(
-            f"{caller} needs integer indices, not {index._spec()}. Cast them with astype('int64')."
-        )
+        raise TypeError(f"{caller} needs integer indices, not {index._spec()}. Cast them with astype('int64').")
     return index
 
 

@@ -60,9 +60,7 @@ def _require_list(x: Sequence[Tensor], caller: str) -> None:
 
 def _cut_axis(x: Tensor, axis: int | Tensor, caller: str) -> int:
     if require_tensor(x, caller).ndim == 0:
-        raise ValueError(
-            f"{caller} needs an axis, and a 0-d tensor has none. Use stack, or reshape it to [1]."
-        )
+        raise ValueError(f"{caller} needs an axis, and a 0-d tensor has none. Use stack, or reshape it to [1].")
     return as_axis(axis, x.ndim)
 
 

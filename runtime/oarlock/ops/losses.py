@@ -46,9 +46,7 @@ def _refuse_bad_labels(label: Array, classes: int, ignore_index: int | None) -> 
     if ignore_index is not None:
         bad = bad & (label != ignore_index)
     if bad.any():
-        raise ValueError(
-            f"the label {label[bad][0]} is not one of the {classes} classes, 0 to {classes - 1}."
-        )
+        raise ValueError(f"the label {label[bad][0]} is not one of the {classes} classes, 0 to {classes - 1}.")
 
 
 @op(infer=like_input, kind=Kind.OPAQUE, samples=[Sample(indices(4, below=3), classes=3, ignore_index=1)])
@@ -89,9 +87,7 @@ def _loss_of_rows(logits: Spec, label: Spec, *, ignore_index: int, reduction: st
         for reduction in ("mean", "sum", "none")
     ],
 )
-def _softmax_cross_entropy(
-    xp: Namespace, logits: Array, label: Array, *, ignore_index: int, reduction: str
-) -> Array:
+def _softmax_cross_entropy(xp: Namespace, logits: Array, label: Array, *, ignore_index: int, reduction: str) -> Array:
     _refuse_bad_labels(label, logits.shape[1], ignore_index)
     kept = label != ignore_index
     picked = log_probabilities(xp, logits, 1)[xp.arange(len(label)), xp.where(kept, label, 0)]
@@ -243,9 +239,7 @@ def smooth_l1_loss(
 
 def _require_same_shape(input: Tensor, label: Tensor, caller: str) -> None:
     if require_tensor(input, caller).shape != require_tensor(label, caller).shape:
-        raise ValueError(
-            f"{caller} needs a label for each input, but got {input._spec()} and {label._spec()}."
-        )
+        raise ValueError(f"{caller} needs a label for each input, but got {input._spec()} and {label._spec()}.")
 
 
 def _bounded_log(p: Tensor) -> Tensor:
@@ -255,11 +249,7 @@ def _bounded_log(p: Tensor) -> Tensor:
 
 
 def binary_cross_entropy(
-    input: Tensor,
-    label: Tensor,
-    weight: Tensor | None = None,
-    reduction: str = "mean",
-    name: str | None = None,
+    input: Tensor, label: Tensor, weight: Tensor | None = None, reduction: str = "mean", name: str | None = None
 ) -> Tensor:
     """The cross-entropy of probabilities against labels from 0 to 1."""
     _require_same_shape(input, label, "binary_cross_entropy")

@@ -40,7 +40,7 @@ _METHODS = {
     shapes: "broadcast_to expand expand_as flatten reshape squeeze t tile transpose unsqueeze",
 }
 _IN_PLACE = "add clip divide exp multiply scale sqrt subtract tanh"
-_ARITHMETIC = {
+_ARITHMETIC: dict[str, Callable[..., Tensor]] = {
     "add": arithmetic.add,
     "sub": arithmetic.subtract,
     "mul": arithmetic.multiply,

@@ -20,9 +20,7 @@ def _product(x: Spec, y: Spec, *, transpose_x: bool, transpose_y: bool) -> Spec:
     rows, inner = x.shape[:-3:-1] if transpose_x else x.shape[-2:]
     other_inner, columns = y.shape[:-3:-1] if transpose_y else y.shape[-2:]
     if inner != other_inner:
-        raise ValueError(
-            f"the first has {inner} columns and the second {other_inner} rows. They must be equal."
-        )
+        raise ValueError(f"the first has {inner} columns and the second {other_inner} rows. They must be equal.")
     return Spec((*broadcast_shapes(x.shape[:-2], y.shape[:-2]), rows, columns), x.dtype)
 
 
@@ -56,9 +54,7 @@ def matmul(
     """The product over the last two axes, broadcast over the others. A vector is never transposed."""
     x, y = promote(x, y, "matmul")
     if not (x.ndim and y.ndim):
-        raise ValueError(
-            f"matmul({x._spec()}, {y._spec()}) has a 0-d operand. Use * to multiply by a scalar."
-        )
+        raise ValueError(f"matmul({x._spec()}, {y._spec()}) has a 0-d operand. Use * to multiply by a scalar.")
     result = _matmul(
         unsqueeze(x, 0) if x.ndim == 1 else x,
         unsqueeze(y, 1) if y.ndim == 1 else y,
@@ -76,9 +72,7 @@ def mm(input: Tensor, mat2: Tensor, name: str | None = None) -> Tensor:
 def bmm(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """The products of two equally long batches of matrices."""
     if (require_tensor(x, "bmm").ndim, require_tensor(y, "bmm").ndim) != (3, 3) or len(x) != len(y):
-        raise ValueError(
-            f"bmm needs two batches of equal length, not {x._spec()} and {y._spec()}. Use matmul."
-        )
+        raise ValueError(f"bmm needs two batches of equal length, not {x._spec()} and {y._spec()}. Use matmul.")
     return matmul(x, y, name=name)
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..core.dtypes import DType, DTypeLike, as_dtype, bool_, float32, float64, int64, is_floating
 from ..core.graph import Shape
-from ..core.op import Effect, Kind, op
+from ..core.op import Effect, Kind, Op, op
 from ..core.place import Array, Namespace
 from ..core.random import current_stream, replica_stream
 from ..core.samples import Sample
@@ -17,7 +18,7 @@ from .casting import named
 from .specs import as_ints, from_attributes
 
 
-def _random_op(**attrs: Any) -> Any:
+def _random_op(**attrs: Any) -> Callable[[Callable[..., Array]], Op]:
     return op(infer=from_attributes, kind=Kind.OPAQUE, effects=Effect.RANDOM, samples=[Sample(**attrs)])
 
 
@@ -86,9 +87,7 @@ def randn(shape: Any, dtype: DTypeLike | None = None, name: str | None = None) -
     return named(_standard_normal(shape=as_ints(shape), dtype=_floating(dtype, "randn")), name)
 
 
-def normal(
-    mean: float | Tensor = 0.0, std: float | Tensor = 1.0, shape: Any = None, name: str | None = None
-) -> Tensor:
+def normal(mean: float | Tensor = 0.0, std: float | Tensor = 1.0, shape: Any = None, name: str | None = None) -> Tensor:
     """Normal values. If `mean` or `std` is a tensor, it gives the shape and dtype."""
     like = next((value for value in (mean, std) if isinstance(value, Tensor)), None)
     if like is None and shape is None:
@@ -99,11 +98,7 @@ def normal(
 
 
 def randint(
-    low: int = 0,
-    high: int | None = None,
-    shape: Any = (1,),
-    dtype: DTypeLike | None = None,
-    name: str | None = None,
+    low: int = 0, high: int | None = None, shape: Any = (1,), dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
     """Integers from `low` up to `high`, or from 0 up to `low`."""
     first, stop = (0, low) if high is None else (low, high)

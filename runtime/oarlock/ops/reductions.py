@@ -65,11 +65,7 @@ def _spread(dy: Tensor, x_shape: Shape, axes: Shape) -> Tensor:
 
 
 def sum(
-    x: Tensor,
-    axis: Any = None,
-    dtype: DTypeLike | None = None,
-    keepdim: bool = False,
-    name: str | None = None,
+    x: Tensor, axis: Any = None, dtype: DTypeLike | None = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
     """Booleans and integers are summed as int64, unless `dtype` says otherwise."""
     natural = x.dtype if is_floating(require_tensor(x, "sum").dtype) else int64
@@ -113,19 +109,12 @@ def _(dy: Tensor, x: Tensor, axes: Shape) -> Tensor:
     nonzero, zeros, count = where(is_zero, 1, x), where(is_zero, x, 0), cast(is_zero, int64)
     other_zeros = _sum(count, axes=axes, keepdim=True) - count
     the_other_zero = where(equal(other_zeros, 1), _sum(zeros, axes=axes, keepdim=True) - zeros, 0)
-    others = (
-        _prod(nonzero, axes=axes, keepdim=True) / nonzero * where(equal(other_zeros, 0), 1, the_other_zero)
-    )
+    others = _prod(nonzero, axes=axes, keepdim=True) / nonzero * where(equal(other_zeros, 0), 1, the_other_zero)
     return with_shape(dy, _kept(x._data.shape, axes)) * others
 
 
 def prod(
-    x: Tensor,
-    axis: Any = None,
-    keepdim: bool = False,
-    dtype: DTypeLike | None = None,
-    *,
-    name: str | None = None,
+    x: Tensor, axis: Any = None, keepdim: bool = False, dtype: DTypeLike | None = None, *, name: str | None = None
 ) -> Tensor:
     return _reduce(_prod, x if dtype is None else cast(x, dtype), axis, keepdim, name)
 
@@ -192,29 +181,19 @@ def _position(definition: Op, x: Tensor, axis: Any, keepdim: bool, dtype: DTypeL
     whole = axis is None or require_tensor(x, definition.name).ndim == 0
     result = definition(flatten(x) if whole else move_axis(x, axis, -1))
     if keepdim:
-        result = with_shape(
-            result, _kept(x._data.shape, as_axes(None if whole else as_axis(axis, x.ndim), x.ndim))
-        )
+        result = with_shape(result, _kept(x._data.shape, as_axes(None if whole else as_axis(axis, x.ndim), x.ndim)))
     return cast(result, dtype)
 
 
 def argmax(
-    x: Tensor,
-    axis: int | None = None,
-    keepdim: bool = False,
-    dtype: DTypeLike = "int64",
-    name: str | None = None,
+    x: Tensor, axis: int | None = None, keepdim: bool = False, dtype: DTypeLike = "int64", name: str | None = None
 ) -> Tensor:
     """The position of the first largest value, in the flattened tensor if no axis is given."""
     return named(_position(_argmax, x, axis, keepdim, dtype), name)
 
 
 def argmin(
-    x: Tensor,
-    axis: int | None = None,
-    keepdim: bool = False,
-    dtype: DTypeLike = "int64",
-    name: str | None = None,
+    x: Tensor, axis: int | None = None, keepdim: bool = False, dtype: DTypeLike = "int64", name: str | None = None
 ) -> Tensor:
     """The position of the first smallest value, in the flattened tensor if no axis is given."""
     return named(_position(_argmin, x, axis, keepdim, dtype), name)
@@ -229,9 +208,7 @@ def var(
     return named(sum(squares, axis, keepdim=keepdim) / builtins.max(count, 0), name)
 
 
-def std(
-    x: Tensor, axis: Any = None, unbiased: bool = True, keepdim: bool = False, name: str | None = None
-) -> Tensor:
+def std(x: Tensor, axis: Any = None, unbiased: bool = True, keepdim: bool = False, name: str | None = None) -> Tensor:
     return sqrt(var(x, axis, unbiased, keepdim), name)
 
 
@@ -244,12 +221,7 @@ def logsumexp(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | No
 
 
 def isclose(
-    x: Tensor,
-    y: Tensor,
-    rtol: float = 1e-5,
-    atol: float = 1e-8,
-    equal_nan: bool = False,
-    name: str | None = None,
+    x: Tensor, y: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False, name: str | None = None
 ) -> Tensor:
     """Where `|x - y| <= atol + rtol * |y|`."""
     x, y = map(as_floating, promote(x, y, "isclose"))
@@ -258,12 +230,7 @@ def isclose(
 
 
 def allclose(
-    x: Tensor,
-    y: Tensor,
-    rtol: float = 1e-5,
-    atol: float = 1e-8,
-    equal_nan: bool = False,
-    name: str | None = None,
+    x: Tensor, y: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False, name: str | None = None
 ) -> Tensor:
     return all(isclose(x, y, rtol, atol, equal_nan), name=name)
 

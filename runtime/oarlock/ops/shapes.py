@@ -21,9 +21,7 @@ def _reshaped(x: Spec, *, shape: Shape) -> Spec:
     return Spec(shape, x.dtype)
 
 
-@op(
-    infer=_reshaped, kind=Kind.VIEW, samples=[Sample(floats(2, 6), shape=(3, 4)), Sample(floats(1), shape=())]
-)
+@op(infer=_reshaped, kind=Kind.VIEW, samples=[Sample(floats(2, 6), shape=(3, 4)), Sample(floats(1), shape=())])
 def _reshape(xp: Namespace, x: Array, *, shape: Shape) -> Array:
     return x.reshape(shape)
 
@@ -56,9 +54,7 @@ def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1, name: str | Non
     shape = require_tensor(x, "flatten").shape
     start, stop = as_axis(start_axis, x.ndim), as_axis(stop_axis, x.ndim) + 1
     if start >= stop:
-        raise ValueError(
-            f"flatten needs start_axis at or before stop_axis, not {start_axis} and {stop_axis}."
-        )
+        raise ValueError(f"flatten needs start_axis at or before stop_axis, not {start_axis} and {stop_axis}.")
     return named(with_shape(x, [*shape[:start], math.prod(shape[start:stop]), *shape[stop:]]), name)
 
 

@@ -65,8 +65,6 @@ def as_ints(value: Any) -> tuple[int, ...]:
     if not isinstance(value, list | tuple):
         value = value.tolist() if hasattr(value, "tolist") else value
     try:
-        return (
-            tuple(map(operator.index, value)) if isinstance(value, list | tuple) else (operator.index(value),)
-        )
+        return tuple(map(operator.index, value)) if isinstance(value, list | tuple) else (operator.index(value),)
     except TypeError:
         raise TypeError(f"Expected an integer or a list of integers, but got {value!r}.") from None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from oarlock_comm.jit import Lazy
 
@@ -34,6 +34,16 @@ class Entry:
         self.steps = 0
 
 
+class Step(NamedTuple):
+    """One parameter's next update."""
+
+    options: dict[str, Any]
+    number: int
+    rate: float
+    l2: float
+    shrink: float
+
+
 class Optimizer:
     """The base of the optimizers.
 
@@ -45,8 +55,8 @@ class Optimizer:
     _slots: tuple[str, ...] = ()
     _loop: Lazy | None = None
 
-    def _settings(self, entry: Entry, rate: float, l2: float) -> tuple[float, ...]:
-        """The numbers that the rule needs for this parameter's next step."""
+    def _settings(self, step: Step) -> tuple[float, ...]:
+        """The numbers that the rule needs."""
         raise NotImplementedError
 
     def _reference(self, xp: Namespace, arrays: Sequence[Array], settings: tuple[float, ...]) -> None:
@@ -62,17 +72,13 @@ class Optimizer:
         name: str | None = None,
         **defaults: Any,
     ) -> None:
-        self._learning_rate = (
-            learning_rate if isinstance(learning_rate, LRScheduler) else _as_rate(learning_rate)
-        )
+        self._learning_rate = learning_rate if isinstance(learning_rate, LRScheduler) else _as_rate(learning_rate)
         self._name = name
         if parameters is None or isinstance(parameters, Tensor | Mapping):
             raise ValueError("An optimizer needs a list of parameters. Pass parameters=model.parameters().")
         given: list[Any] = list(parameters)
         if not given:
-            raise ValueError(
-                "The list of parameters is empty. Are the model's layers attributes, or in a LayerList?"
-            )
+            raise ValueError("The list of parameters is empty. Are the model's layers attributes, or in a LayerList?")
         defaults |= {"learning_rate": 1.0, "weight_decay": weight_decay, "grad_clip": grad_clip}
         groups = given if isinstance(given[0], Mapping) else [{"params": dict.fromkeys(given)}]
         self._groups = [self._entries_of(group, defaults) for group in groups]
@@ -94,9 +100,7 @@ class Optimizer:
         for member in members:
             if not isinstance(member, Tensor) or not member.is_leaf:
                 found = "the result of an op" if isinstance(member, Tensor) else type(member).__name__
-                raise TypeError(
-                    f"An optimizer updates parameters, not {found}. Pass parameters=model.parameters()."
-                )
+                raise TypeError(f"An optimizer updates parameters, not {found}. Pass parameters=model.parameters().")
         return [Entry(member, options) for member in members]
 
     def _check(self, options: dict[str, Any]) -> None:
@@ -105,11 +109,9 @@ class Optimizer:
         if not (
             decay is None
             or isinstance(decay, L1Decay | L2Decay)
-            or (isinstance(decay, numbers.Real) and decay >= 0)
+            or (isinstance(decay, numbers.Real) and float(decay) >= 0)
         ):
-            raise ValueError(
-                f"weight_decay is a number of 0 or more, an L1Decay or an L2Decay, not {decay!r}."
-            )
+            raise ValueError(f"weight_decay is a number of 0 or more, an L1Decay or an L2Decay, not {decay!r}.")
         if not (options["grad_clip"] is None or callable(options["grad_clip"])):
             raise TypeError(
                 f"grad_clip is an object such as nn.ClipGradByGlobalNorm(1.0), not {options['grad_clip']!r}."
@@ -134,9 +136,7 @@ class Optimizer:
     def minimize(self, loss: Tensor) -> None:
         """`step`, for the gradients that `loss.backward()` has left."""
         if not loss.stop_gradient and all(parameter.grad is None for parameter in self._parameter_list):
-            raise RuntimeError(
-                "minimize applies existing gradients, and there are none. Call loss.backward() first."
-            )
+            raise RuntimeError("minimize applies existing gradients, and there are none. Call loss.backward() first.")
         self.step()
 
     # Stepping
@@ -148,23 +148,18 @@ class Optimizer:
         arrays: list[Array] = []  # A weight and its gradient, for each entry.
         settings = []
         for group in self._groups:
+            latest = None
             for entry, gradient in self._gradients_of(group):
                 parameter = entry.parameter
-                marks = vars(parameter)
-                decay = marks.get("regularizer") or self._decay_of(entry)
-                if isinstance(decay, L1Decay):
-                    gradient, decay = (
-                        gradient + decay._coeff * namespace_of(gradient).sign(parameter._data),
-                        None,
-                    )
-                own_rate = rate * entry.options["learning_rate"]
-                if "optimize_attr" in marks:
-                    own_rate *= marks["optimize_attr"]["learning_rate"]
-                settings.append(
-                    self._settings(
-                        entry, own_rate, decay._coeff if isinstance(decay, L2Decay) else decay or 0
-                    )
-                )
+                traits = self._traits(entry)
+                if (traits, entry.steps) != latest:  # Neighbours are nearly always alike.
+                    latest, (multiplier, decay, shrink) = (traits, entry.steps), traits
+                    l1 = decay._coeff if isinstance(decay, L1Decay) else 0
+                    l2 = 0 if isinstance(decay, L1Decay) else decay._coeff if isinstance(decay, L2Decay) else decay
+                    row = self._settings(Step(entry.options, entry.steps + 1, rate * multiplier, l2 or 0, shrink))
+                if l1:
+                    gradient = gradient + l1 * namespace_of(gradient).sign(parameter._data)
+                settings.append(row)
                 entries.append(entry)
                 arrays += parameter._data, gradient
 
@@ -174,8 +169,8 @@ class Optimizer:
             assert self._loop is not None
             flat.update(self._loop, [settings[member] for member in members])
         for member in self._plain:
-            row = [*arrays[2 * member : 2 * member + 2], *(entries[member].state or ())]
-            quiet_context().run(self._reference, namespace_of(row[0]), row, settings[member])
+            own = [*arrays[2 * member : 2 * member + 2], *(entries[member].state or ())]
+            quiet_context().run(self._reference, namespace_of(own[0]), own, settings[member])
 
         for entry in entries:
             entry.steps += 1
@@ -184,27 +179,25 @@ class Optimizer:
             if watcher is not None:
                 watcher.count_update()
 
-    def _decay_of(self, entry: Entry) -> Decay:
-        """The decay that joins the gradient, unless the parameter has a regularizer of its own."""
-        return entry.options["weight_decay"]
+    def _traits(self, entry: Entry) -> tuple[float, Decay, float]:
+        """A parameter's multiple of the rate, the decay that joins its gradient, and the one that shrinks it."""
+        marks, multiplier = entry.parameter.__dict__, entry.options["learning_rate"]
+        if "optimize_attr" in marks:
+            multiplier *= marks["optimize_attr"]["learning_rate"]
+        return multiplier, marks.get("regularizer") or entry.options["weight_decay"], 0
 
     def _gradients_of(self, group: list[Entry]) -> list[tuple[Entry, Array]]:
         found = [
             (entry, leaf.value())
             for entry in group
-            if (leaf := entry.parameter._leaf) is not None
-            and leaf.exists
-            and not entry.parameter._stop_gradient
+            if (leaf := entry.parameter._leaf) is not None and leaf.exists and not entry.parameter._stop_gradient
         ]
         clip = group[0].options["grad_clip"] if found else None
         if clip is None:
             return found
         entries = {id(entry.parameter): entry for entry, _ in found}
         pairs = clip([(entry.parameter, entry.parameter.grad) for entry, _ in found])
-        return [
-            (entries[id(parameter)], parameter._matching(gradient, "grad_clip"))
-            for parameter, gradient in pairs
-        ]
+        return [(entries[id(parameter)], parameter._matching(gradient, "grad_clip")) for parameter, gradient in pairs]
 
     def _plan(self, entries: list[Entry], arrays: list[Array]) -> None:
         self._give_state(entries)
@@ -214,9 +207,7 @@ class Optimizer:
             is_native = self._loop is not None and kernels.enabled and FlatRange.serves(row)
             by_dtype.setdefault(row[0].dtype.name if is_native else None, []).append(member)
         self._plain = by_dtype.pop(None, [])
-        self._native = [
-            (FlatRange([rows[member] for member in members]), members) for members in by_dtype.values()
-        ]
+        self._native = [(FlatRange([rows[member] for member in members]), members) for members in by_dtype.values()]
         self._planned_for = arrays
 
     def _give_state(self, entries: Sequence[Entry]) -> None:
@@ -226,9 +217,9 @@ class Optimizer:
             if entry.state is None:
                 data = entry.parameter._data
                 # The squares of small gradients would vanish in 16 bits.
-                blocks.setdefault(
-                    (namespace_of(data), data.dtype if data.itemsize >= 4 else "float32"), []
-                ).append(entry)
+                blocks.setdefault((namespace_of(data), data.dtype if data.itemsize >= 4 else "float32"), []).append(
+                    entry
+                )
         for (xp, dtype), members in blocks.items():
             sizes = [-(-entry.parameter.size // _ALIGNMENT) * _ALIGNMENT for entry in members]
             block, start = xp.zeros((len(self._slots), sum(sizes)), dtype), 0
@@ -256,10 +247,7 @@ class Optimizer:
         state: dict[str, Any] = {}
         for entry in self._entries:
             if entry.state is not None:
-                for slot, array in (
-                    *zip(self._slots, entry.state, strict=True),
-                    *self._counters(entry).items(),
-                ):
+                for slot, array in (*zip(self._slots, entry.state, strict=True), *self._counters(entry).items()):
                     state[f"{entry.parameter.name}_{slot}_0"] = wrap(array.copy())
         if isinstance(self._learning_rate, LRScheduler):
             state[_SCHEDULE_KEY] = self._learning_rate.state_dict()
@@ -288,18 +276,12 @@ class Optimizer:
     def _take_state(self, entry: Entry, left: dict[str, Any]) -> dict[str, Array]:
         """Move one parameter's arrays out of `left`: all of them, or none."""
         parameter = entry.parameter
-        shapes = dict.fromkeys(self._slots, parameter._data.shape) | dict.fromkeys(
-            self._counters(entry), (1,)
-        )
+        shapes = dict.fromkeys(self._slots, parameter._data.shape) | dict.fromkeys(self._counters(entry), (1,))
         keys = {slot: f"{parameter.name}_{slot}_0" for slot in shapes}
-        arrays = {
-            slot: as_array(left.pop(key), None, parameter.place) for slot, key in keys.items() if key in left
-        }
+        arrays = {slot: as_array(left.pop(key), None, parameter.place) for slot, key in keys.items() if key in left}
         for slot, shape in shapes.items() if arrays else ():
             if slot not in arrays or arrays[slot].shape != shape:
-                raise ValueError(
-                    f"The state lacks {keys[slot]} of shape {list(shape)}. Is it another model's?"
-                )
+                raise ValueError(f"The state lacks {keys[slot]} of shape {list(shape)}. Is it another model's?")
         return arrays
 
 

@@ -10,7 +10,7 @@ from ..core.place import Array, Namespace
 from ..core.tensor import Tensor
 from ..kernels import updates
 from ..regularizer import L1Decay, L2Decay
-from ._optimizer import Clip, Decay, Entry, Optimizer, Parameters
+from ._optimizer import Clip, Decay, Entry, Optimizer, Parameters, Step
 from .lr import LRScheduler
 
 
@@ -37,8 +37,8 @@ class SGD(Optimizer):
         _refuse(multi_precision=multi_precision)
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
 
-    def _settings(self, _entry: Entry, rate: float, l2: float) -> tuple[float, ...]:
-        return rate, l2
+    def _settings(self, step: Step) -> tuple[float, ...]:
+        return step.rate, step.l2
 
     def _reference(self, _xp: Namespace, arrays: Sequence[Array], settings: tuple[float, ...]) -> None:
         (w, g), (rate, l2) = arrays, settings
@@ -71,13 +71,11 @@ class Momentum(Optimizer):
     def _check(self, options: dict[str, Any]) -> None:
         super()._check(options)
         if not isinstance(options["momentum"], int | float) or not options["momentum"] >= 0:
-            raise ValueError(
-                "momentum is a number of 0 or more. Pass the parameters by keyword: parameters=..."
-            )
+            raise ValueError("momentum is a number of 0 or more. Pass the parameters by keyword: parameters=...")
 
-    def _settings(self, entry: Entry, rate: float, l2: float) -> tuple[float, ...]:
-        options = entry.options
-        return rate, l2, options["momentum"], options["use_nesterov"], options["rescale_grad"]
+    def _settings(self, step: Step) -> tuple[float, ...]:
+        options = step.options
+        return step.rate, step.l2, options["momentum"], options["use_nesterov"], options["rescale_grad"]
 
     def _reference(self, _xp: Namespace, arrays: Sequence[Array], settings: tuple[float, ...]) -> None:
         (w, g, v), (rate, l2, momentum, nesterov, rescale) = arrays, settings
@@ -108,20 +106,10 @@ class Adam(Optimizer):
         name: str | None = None,
     ) -> None:
         _refuse(
-            lazy_mode=lazy_mode,
-            multi_precision=multi_precision,
-            use_multi_tensor=use_multi_tensor,
-            amsgrad=amsgrad,
+            lazy_mode=lazy_mode, multi_precision=multi_precision, use_multi_tensor=use_multi_tensor, amsgrad=amsgrad
         )
         super().__init__(
-            learning_rate,
-            parameters,
-            weight_decay,
-            grad_clip,
-            name,
-            beta1=beta1,
-            beta2=beta2,
-            epsilon=epsilon,
+            learning_rate, parameters, weight_decay, grad_clip, name, beta1=beta1, beta2=beta2, epsilon=epsilon
         )
 
     def _check(self, options: dict[str, Any]) -> None:
@@ -131,21 +119,12 @@ class Adam(Optimizer):
             if not 0 <= options[key] < limit:
                 raise ValueError(f"{key} must be at least 0 and below {limit}, not {options[key]}.")
 
-    def _settings(self, entry: Entry, rate: float, l2: float, keep: float = 1.0) -> tuple[float, ...]:
-        options, step = entry.options, entry.steps + 1
-        beta1, beta2 = options["beta1"], options["beta2"]
+    def _settings(self, step: Step) -> tuple[float, ...]:
+        beta1, beta2, keep = step.options["beta1"], step.options["beta2"], 1 - step.rate * step.shrink
         # Both bias corrections move out of the loop, into the rate and epsilon.
-        root = math.sqrt(1 - beta2**step)
-        return (
-            rate * root / (1 - beta1**step),
-            l2,
-            keep,
-            beta1,
-            1 - beta1,
-            beta2,
-            1 - beta2,
-            options["epsilon"] * root,
-        )
+        root = math.sqrt(1 - beta2**step.number)
+        rate, epsilon = step.rate * root / (1 - beta1**step.number), step.options["epsilon"] * root
+        return rate, step.l2, keep, beta1, 1 - beta1, beta2, 1 - beta2, epsilon
 
     def _reference(self, xp: Namespace, arrays: Sequence[Array], settings: tuple[float, ...]) -> None:
         (w, g, m, v), (rate, l2, keep, beta1, rest1, beta2, rest2, epsilon) = arrays, settings
@@ -155,10 +134,7 @@ class Adam(Optimizer):
         w[...] = keep * w.astype(m.dtype, copy=False) - rate * m / (xp.sqrt(v) + epsilon)
 
     def _counters(self, entry: Entry) -> dict[str, Array]:
-        xp, dtype = (
-            entry.parameter.place._namespace,
-            "float64" if entry.parameter.dtype == "float64" else "float32",
-        )
+        xp, dtype = (entry.parameter.place._namespace, "float64" if entry.parameter.dtype == "float64" else "float32")
         powers = {f"{beta}_pow_acc": entry.options[beta] ** (entry.steps + 1) for beta in ("beta1", "beta2")}
         return {slot: xp.asarray([power], dtype) for slot, power in powers.items()}
 
@@ -192,32 +168,19 @@ class AdamW(Adam):
         amsgrad: bool = False,
         name: str | None = None,
     ) -> None:
-        _refuse(use_lowprecision_moment=use_lowprecision_moment)
+        _refuse(use_lowprecision_moment=use_lowprecision_moment, lazy_mode=lazy_mode)
+        _refuse(multi_precision=multi_precision, amsgrad=amsgrad)
         self._lr_ratio, self._is_decayed = lr_ratio, apply_decay_param_fun
-        shared = (
-            learning_rate,
-            beta1,
-            beta2,
-            epsilon,
-            parameters,
-            weight_decay,
-            grad_clip,
-            lazy_mode,
-            multi_precision,
-        )
-        super().__init__(*shared, amsgrad=amsgrad, name=name)
+        super().__init__(learning_rate, beta1, beta2, epsilon, parameters, weight_decay, grad_clip, name=name)
 
     def _check(self, options: dict[str, Any]) -> None:
         if isinstance(options["weight_decay"], L1Decay | L2Decay):
             raise TypeError("AdamW's weight_decay is a number. Use Adam for decay that joins the gradient.")
         super()._check(options)
 
-    def _decay_of(self, _entry: Entry) -> Decay:
-        return None
-
-    def _settings(self, entry: Entry, rate: float, l2: float, keep: float = 1.0) -> tuple[float, ...]:
+    def _traits(self, entry: Entry) -> tuple[float, Decay, float]:
+        parameter, multiplier = entry.parameter, super()._traits(entry)[0]
         if self._lr_ratio is not None:
-            rate *= self._lr_ratio(entry.parameter)
-        if self._is_decayed is None or self._is_decayed(entry.parameter.name):
-            keep -= rate * (entry.options["weight_decay"] or 0)
-        return super()._settings(entry, rate, l2, keep)
+            multiplier *= self._lr_ratio(parameter)
+        shrinks = self._is_decayed is None or self._is_decayed(parameter.name)
+        return (multiplier, parameter.__dict__.get("regularizer"), (shrinks and entry.options["weight_decay"]) or 0)

@@ -49,12 +49,7 @@ class StepDecay(LRScheduler):
     """Multiplies the rate by `gamma` every `step_size` epochs."""
 
     def __init__(
-        self,
-        learning_rate: float,
-        step_size: int,
-        gamma: float = 0.1,
-        last_epoch: int = -1,
-        verbose: bool = False,
+        self, learning_rate: float, step_size: int, gamma: float = 0.1, last_epoch: int = -1, verbose: bool = False
     ) -> None:
         self.step_size, self.gamma = _positive(step_size, "step_size"), gamma
         super().__init__(learning_rate, last_epoch, verbose)
@@ -66,9 +61,7 @@ class StepDecay(LRScheduler):
 class ExponentialDecay(StepDecay):
     """Multiplies the rate by `gamma` every epoch."""
 
-    def __init__(
-        self, learning_rate: float, gamma: float, last_epoch: int = -1, verbose: bool = False
-    ) -> None:
+    def __init__(self, learning_rate: float, gamma: float, last_epoch: int = -1, verbose: bool = False) -> None:
         super().__init__(learning_rate, 1, gamma, last_epoch, verbose)
 
 
@@ -76,18 +69,10 @@ class CosineAnnealingDecay(LRScheduler):
     """Falls to `eta_min` in `T_max` epochs along half a cosine, and then rises again."""
 
     def __init__(
-        self,
-        learning_rate: float,
-        T_max: int,
-        eta_min: float = 0,
-        last_epoch: int = -1,
-        verbose: bool = False,
+        self, learning_rate: float, T_max: int, eta_min: float = 0, last_epoch: int = -1, verbose: bool = False
     ) -> None:
         self.T_max, self.eta_min = _positive(T_max, "T_max"), eta_min
         super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
-        return (
-            self.eta_min
-            + (self.base_lr - self.eta_min) * (1 + math.cos(math.pi * self.last_epoch / self.T_max)) / 2
-        )
+        return self.eta_min + (self.base_lr - self.eta_min) * (1 + math.cos(math.pi * self.last_epoch / self.T_max)) / 2

@@ -29,9 +29,7 @@ class Value:
         self.name = name
 
     def item(self) -> Any:
-        raise RuntimeError(
-            f"{self.name} has no value while its Program is being recorded. Fetch it from a run."
-        )
+        raise RuntimeError(f"{self.name} has no value while its Program is being recorded. Fetch it from a run.")
 
 
 class Call(NamedTuple):
@@ -78,9 +76,7 @@ class Program:
                 raise ValueError(f"The Program's input {name!r} was not fed.")
             array = arrays[value] = as_array(feed[name], value.dtype, None)
             if array.shape != value.shape:
-                raise ValueError(
-                    f"The input {name!r} has shape {list(value.shape)}, not {list(array.shape)}."
-                )
+                raise ValueError(f"The input {name!r} has shape {list(value.shape)}, not {list(array.shape)}.")
 
         def read(operand: Value | Tensor) -> Array:
             return arrays[operand] if isinstance(operand, Value) else operand._data
