@@ -87,12 +87,12 @@ def race(options: argparse.Namespace) -> dict[str, dict[str, float]]:
     times: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for round_number in range(options.rounds):
         for framework in options.frameworks:
-            print(f"round {round_number + 1} of {options.rounds}: {framework}", file=sys.stderr)
             # Compiling changes nothing but the steps. The first step comes last, when caches are warm.
             jobs = [[*BATCH]] if framework == "torch.compile" else [[*BATCH, *MESSAGE_BYTES], [FIRST_STEP]]
             for names in filter(None, ([name for name in job if name in options.workloads] for job in jobs)):
                 for name, seconds in run_job(framework, names, options.nproc, options.peers).items():
                     times[name][framework].append(seconds)
+                    print(f"round {round_number + 1}: {framework}, {name}: {seconds * 1e3:.4g} ms", file=sys.stderr)
     return {name: {who: statistics.median(runs) for who, runs in row.items()} for name, row in times.items()}
 
 
@@ -104,7 +104,7 @@ def report(results: dict[str, dict[str, float]], frameworks: list[str], has_bars
         best_torch = min((row[who] for who in ("torch", "torch.compile") if who in row), default=None)
         ratios = [peer and "oarlock" in row and peer / row["oarlock"] for peer in (best_torch, row.get("paddle"))]
         cells = [f"{row[who] * 1e3:.4g}" if who in row else "" for who in frameworks]
-        cells += [f"{ratio:.1f}x" if ratio else "" for ratio in ratios]
+        cells += [f"{ratio:.2f}x" if ratio else "" for ratio in ratios]
         verdict = ""
         if has_bars and ratios[0]:
             verdict = f"{BARS[name]}x, {'met' if ratios[0] >= BARS[name] else 'MISSED'}"
@@ -128,7 +128,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", default=sys.executable, help="a Python that has torch and paddlepaddle")
     parser.add_argument("--nproc", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--frameworks", nargs="+", choices=FRAMEWORKS, default=list(FRAMEWORKS))
     parser.add_argument("--workloads", nargs="+", choices=list(BARS), default=list(BARS))
     options = parser.parse_args()

@@ -104,10 +104,10 @@ class Group:
         if not array.flags.c_contiguous:
             array[...] = data.view(array.dtype).reshape(array.shape)
 
-    def all_gather(self, array: np.ndarray, signature: Signature | None = None) -> np.ndarray:
-        """Every rank's array, along a new first axis. A `signature` must imply the dtype and the shape."""
+    def all_gather(self, array: np.ndarray) -> np.ndarray:
+        """Every rank's array, along a new first axis."""
         rows = np.empty((self.size, array.nbytes), np.uint8)
-        signature = signature or Signature("all_gather", None, array.dtype, array.shape)
+        signature = Signature("all_gather", None, array.dtype, array.shape)
         self._run(signature, self.transport.all_gather, _as_bytes(array), rows)
         return rows.view(array.dtype).reshape(self.size, *array.shape)
 
@@ -138,9 +138,20 @@ class Group:
         """Arrays to average again and again, on a channel of their own. All ranks must pass the same specs."""
         return self._run(Signature(kind), self.transport.buckets, specs)
 
-    def finish(self, buckets: Buckets, signature: Signature) -> None:
-        """Wait for `buckets`, once a collective with `signature` has shown that all ranks are in this pass."""
-        self._run(signature, lambda _digest: buckets.finish())
+    def finish(self, buckets: Buckets, signature: Signature, report: np.ndarray) -> np.ndarray:
+        """End a pass over `buckets`, and return every rank's `report`: bytes, of a length that the signature implies.
+
+        This is a collective of the group, so a rank that is doing anything else is found before any waiting
+        on the buckets' own channel.
+        """
+        rows = np.empty((self.size, report.size), np.uint8)
+
+        def meet(digest: int) -> None:
+            self.transport.all_gather(digest, report, rows, buckets.advance)
+            buckets.finish()
+
+        self._run(signature, meet)
+        return rows
 
     def split(self, members: Sequence[int], timeout: float) -> Group | None:
         """A group of the given positions, or None outside it. All ranks of this group call it."""

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 from mpi4py import MPI
 
-from .transport import AVG, BUSY_SECONDS, Alone, BucketSpec, Disagreement, Late, Transport, wait
+from .transport import AVG, BUSY_SECONDS, Alone, BucketSpec, Chore, Disagreement, Late, Transport, wait
 
 _OPERATORS = (MPI.SUM, MPI.MAX, MPI.MIN, MPI.PROD, MPI.SUM)
 _LARGEST_COUNT = 2**30  # Some libraries count in 32 bits.
@@ -43,8 +43,8 @@ class _Calls:
             _in_flight.discard(self)
         return done
 
-    def complete(self, timeout: float, busy_seconds: float = _TRANSFER_BUSY_SECONDS) -> None:
-        if not wait(self.are_done, timeout, busy_seconds):
+    def complete(self, timeout: float, meanwhile: Chore = None, busy_seconds: float = _TRANSFER_BUSY_SECONDS) -> None:
+        if not wait(self.are_done, timeout, meanwhile, busy_seconds):
             raise Late
 
 
@@ -69,9 +69,9 @@ class MpiTransport:
         """`upgrade` picks the best transport for the ranks of a split."""
         self.comm, self.timeout, self._upgrade = comm, timeout, upgrade
 
-    def barrier(self, digest: int) -> None:
+    def barrier(self, digest: int, meanwhile: Chore = None) -> None:
         comparison = _start_comparison(self.comm, digest)
-        comparison.complete(self.timeout, BUSY_SECONDS)
+        comparison.complete(self.timeout, meanwhile, BUSY_SECONDS)
         if not _is_agreed(comparison):
             raise Disagreement
 
@@ -85,8 +85,8 @@ class MpiTransport:
         self.barrier(digest)
         _Calls([self.comm.Ibcast(piece, root) for piece in _pieces(data)], data).complete(self.timeout)
 
-    def all_gather(self, digest: int, data: np.ndarray, rows: np.ndarray) -> None:
-        self.barrier(digest)
+    def all_gather(self, digest: int, data: np.ndarray, rows: np.ndarray, meanwhile: Chore = None) -> None:
+        self.barrier(digest, meanwhile)
         if data.size <= _LARGEST_COUNT:
             requests = [self.comm.Iallgather(data, rows)]
         else:
@@ -124,17 +124,18 @@ class MpiBuckets:
 
     def start_next(self) -> None:
         self._started += 1
-        if self._comparison.are_done():
-            self._send_started()
+        self.advance()
 
-    def _send_started(self) -> None:
-        for array in self.arrays[len(self._sums) : self._started] if _is_agreed(self._comparison) else ():
+    def advance(self) -> None:
+        if not (self._comparison.are_done() and _is_agreed(self._comparison)):
+            return
+        for array in self.arrays[len(self._sums) : self._started]:
             self._sums.append(_start_reduction(self._comm, array.astype(np.float32) if array.itemsize < 4 else array))
             self._sums[-1].are_done()
 
     def finish(self) -> None:
         self._comparison.complete(self._timeout)
-        self._send_started()
+        self.advance()
         for array, total in zip(self.arrays, self._sums, strict=True):
             total.complete(self._timeout)
             np.divide(total.arrays[0], self._comm.size, out=array)

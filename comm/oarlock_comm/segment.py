@@ -13,6 +13,12 @@ import os
 import numpy as np
 from mpi4py import MPI
 
+LINE = 64  # Bytes in a cache line.
+
+
+def whole_lines(size: int) -> int:
+    return -(-size // LINE) * LINE
+
 
 def share(comm: MPI.Intracomm, size: int) -> np.ndarray | None:
     """`size` zero bytes seen by every rank, or None on every rank. All must be known to have arrived."""

@@ -34,6 +34,29 @@ def _store_release(_typing: Any, row: Any, _value: Any) -> Any:
     return types.none(row, row.dtype), generate
 
 
+@intrinsic
+def _increment_if(_typing: Any, row: Any, _expected: Any) -> Any:
+    from numba import types
+
+    def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        count, expected = context.make_array(row)(context, builder, args[0]).data, args[1]
+        exchange = builder.cmpxchg(count, expected, builder.add(expected, expected.type(1)), "monotonic")
+        return builder.extract_value(exchange, 1)
+
+    return types.boolean(row, row.dtype), generate
+
+
+@compiled()
+def claim(counter: np.ndarray, limit: int) -> int:
+    """The next number below `limit` that no rank has taken, or -1."""
+    while True:
+        number = _load_acquire(counter)
+        if number >= limit:
+            return -1
+        if _increment_if(counter, number):
+            return number
+
+
 @compiled()
 def announce(flags: np.ndarray, rank: int, count: int, digest: int) -> None:
     """Publish this rank's count, and with it everything that it has written."""

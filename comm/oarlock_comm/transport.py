@@ -13,6 +13,7 @@ SUM, MAX, MIN, PROD, AVG = range(5)
 REDUCTION_NAMES = ("SUM", "MAX", "MIN", "PROD", "AVG")
 
 BucketSpec = tuple[np.dtype, int]  # The dtype and the number of elements.
+Chore = Callable[[], None] | None
 
 BUSY_SECONDS = 0.02
 
@@ -28,7 +29,9 @@ class Late(Exception):
         self.ranks = ranks
 
 
-def wait(is_ready: Callable[[], bool], timeout: float, busy_seconds: float = BUSY_SECONDS) -> bool:
+def wait(
+    is_ready: Callable[[], bool], timeout: float, meanwhile: Chore = None, busy_seconds: float = BUSY_SECONDS
+) -> bool:
     """Poll until `is_ready()`, or return False after `timeout`.
 
     Polling in Python keeps signal handlers running. Yielding lets a late rank have this core if there are
@@ -36,6 +39,8 @@ def wait(is_ready: Callable[[], bool], timeout: float, busy_seconds: float = BUS
     """
     start = time.monotonic()
     while not is_ready():
+        if meanwhile is not None:
+            meanwhile()
         waited = time.monotonic() - start
         if waited > timeout:
             return False
@@ -57,6 +62,9 @@ class Buckets(Protocol):
     def start_next(self) -> None:
         """Hand over the next array, and never wait. It must not be touched until `finish` returns."""
 
+    def advance(self) -> None:
+        """Do what can be done for the started arrays without waiting."""
+
     def finish(self) -> None:
         """Wait for the means. All arrays must have been started, and the digests be known to agree."""
 
@@ -74,8 +82,8 @@ class Transport(Protocol):
     def broadcast(self, digest: int, data: np.ndarray, root: int) -> None:
         """`data` is bytes."""
 
-    def all_gather(self, digest: int, data: np.ndarray, rows: np.ndarray) -> None:
-        """`data` is bytes, and `rows` gets each rank's."""
+    def all_gather(self, digest: int, data: np.ndarray, rows: np.ndarray, meanwhile: Chore = None) -> None:
+        """`data` is bytes, and `rows` gets each rank's. `meanwhile` is called for as long as a rank is missing."""
 
     def buckets(self, digest: int, specs: Sequence[BucketSpec]) -> Buckets: ...
 
@@ -94,7 +102,7 @@ class Alone:
 
     all_reduce = broadcast = barrier
 
-    def all_gather(self, _digest: int, data: np.ndarray, rows: np.ndarray) -> None:
+    def all_gather(self, _digest: int, data: np.ndarray, rows: np.ndarray, _meanwhile: Chore = None) -> None:
         rows[0] = data
 
     def buckets(self, *_: object) -> Buckets:

@@ -181,8 +181,7 @@ class Reducer:
             return
         while self._started < len(self._members):
             self._start_next(buckets)
-        table = self._channel.all_gather(self._statuses(), self._signature)
-        self._channel.finish(buckets, self._signature)
+        table = self._channel.finish(buckets, self._signature, self._statuses())
         self._active = None
 
         for leaf, used in zip(self._leaves, self._usage.used_anywhere(table), strict=True):

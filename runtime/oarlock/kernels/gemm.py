@@ -15,7 +15,7 @@ import numpy as np
 
 from oarlock_comm.jit import compiled, intrinsic
 
-_DEPTH = 64  # Terms summed in one visit to a tile. A panel this deep stays in the first-level cache.
+_DEPTH = 96  # Terms summed in one visit to a tile. A panel this deep stays in the first-level cache.
 _TILE_ROWS = 6
 _TILES_PER_BLOCK = 11
 _SQUARE = 16  # The side of the squares in which a matrix is transposed: one cache line.
@@ -44,11 +44,11 @@ def _tile_width(_typing: Any) -> Any:
 
 
 @intrinsic
-def _tile(_typing: Any, rows: Any, depth: Any, a: Any, panel: Any, addend: Any, c: Any, ahead: Any) -> Any:
-    """c = addend + a @ panel on one tile, in registers, while prefetching from `ahead`.
+def _tile(_typing: Any, rows: Any, depth: Any, a: Any, b: Any, panel: Any, addend: Any, c: Any, ahead: Any) -> Any:
+    """c = addend + a @ b on one tile, in registers, while prefetching from `ahead`.
 
-    `a`, `addend` and `c` are addresses with the step in bytes between their rows, and `ahead` is one with the
-    step for each term. `panel` is dense.
+    `a`, `b`, `addend` and `c` are addresses with the step in bytes between their rows, and `ahead` is one with the
+    step for each term. Unless `b` is the dense `panel` itself, it is copied there on the way, for the next tiles.
     """
     from llvmlite import ir
     from numba import types
@@ -58,9 +58,9 @@ def _tile(_typing: Any, rows: Any, depth: Any, a: Any, panel: Any, addend: Any, 
         lanes, vectors = _vector_shape(context)
         word, i32, scalar = ir.IntType(64), ir.IntType(32), ir.FloatType()
         vector = ir.VectorType(scalar, lanes)
-        rows, depth, panel = args[0], args[1], args[3]
-        (a, a_row), (addend, addend_row), (c, c_row), (ahead, ahead_term) = (
-            cgutils.unpack_tuple(builder, args[position]) for position in (2, 4, 5, 6)
+        rows, depth, panel = args[0], args[1], args[4]
+        (a, a_row), (b, b_row), (addend, addend_row), (c, c_row), (ahead, ahead_term) = (
+            cgutils.unpack_tuple(builder, args[position]) for position in (2, 3, 5, 6, 7)
         )
 
         def declare(name: str, result: Any, *parameters: Any) -> Any:
@@ -85,16 +85,25 @@ def _tile(_typing: Any, rows: Any, depth: Any, a: Any, panel: Any, addend: Any, 
         for row in range(_TILE_ROWS):  # So that the tile of `c` has arrived when the sums are ready.
             for offset in range(0, lanes * vectors * _ITEM + 1, _LINE):
                 prefetch(builder.add(step(c, word(row), c_row), word(offset)), cache_level=1)
-        with cgutils.for_range(builder, depth) as loop:
-            prefetch(step(ahead, loop.index, ahead_term), cache_level=2)
-            terms = step(panel, loop.index, word(lanes * vectors * _ITEM))
-            right = [builder.load(vector_at(terms, column), align=_ITEM) for column in range(vectors)]
+
+        def add_term(term: Any, copies: bool) -> None:
+            prefetch(step(ahead, term, ahead_term), cache_level=2)
+            packed = step(panel, term, word(lanes * vectors * _ITEM))
+            source = step(b, term, b_row) if copies else packed
+            right = [builder.load(vector_at(source, column), align=_ITEM) for column in range(vectors)]
+            for column in range(vectors if copies else 0):
+                builder.store(right[column], vector_at(packed, column), align=_ITEM)
             for start, row_sums in zip(starts, sums, strict=True):
-                left = builder.load(builder.inttoptr(step(start, loop.index, word(_ITEM)), scalar.as_pointer()))
+                left = builder.load(builder.inttoptr(step(start, term, word(_ITEM)), scalar.as_pointer()))
                 first_lane = builder.insert_element(vector(None), left, i32(0))
                 spread = builder.shuffle_vector(first_lane, first_lane, ir.VectorType(i32, lanes)(None))
                 for factor, total in zip(right, row_sums, strict=True):
                     builder.store(builder.call(multiply_add, [spread, factor, builder.load(total)]), total)
+
+        with builder.if_else(builder.icmp_signed("!=", b, panel)) as branches:
+            for branch, copies in zip(branches, (True, False), strict=True):
+                with branch, cgutils.for_range(builder, depth) as loop:
+                    add_term(loop.index, copies)
 
         for row, row_sums in enumerate(sums):
             with builder.if_then(exists[row], likely=True):
@@ -105,7 +114,7 @@ def _tile(_typing: Any, rows: Any, depth: Any, a: Any, panel: Any, addend: Any, 
         return context.get_dummy_value()
 
     one, pair = types.intp, types.UniTuple(types.intp, 2)
-    return types.none(one, one, pair, one, pair, pair, pair), generate
+    return types.none(one, one, pair, pair, one, pair, pair, pair), generate
 
 
 @intrinsic
@@ -141,14 +150,6 @@ def _address(array: np.ndarray) -> int:
 
 
 @compiled()
-def _copy_block(source: np.ndarray, top: int, left: int, target: np.ndarray, rows: int, columns: int) -> None:
-    for i in range(rows):
-        line, into = source[top + i, left:], target[i]
-        for j in range(columns):
-            into[j] = line[j]
-
-
-@compiled()
 def product(a: np.ndarray, b: np.ndarray, bias: np.ndarray, c: np.ndarray) -> None:
     """c = a @ b + bias, for dense matrices whose shapes fit and are not empty. An empty `bias` is zero."""
     (height, breadth), terms, width = c.shape, len(b), _tile_width()
@@ -157,6 +158,7 @@ def product(a: np.ndarray, b: np.ndarray, bias: np.ndarray, c: np.ndarray) -> No
     scratch = np.empty((_DEPTH + block_rows + 2) * width, np.float32)
     aligned = scratch[-_address(scratch) % _LINE // _ITEM :]
     panel = aligned[: _DEPTH * width].reshape(_DEPTH, width)
+    packed = (_address(panel), width * _ITEM)
     # The last, narrow strip of `c` is computed here, where whole vectors fit.
     margin = aligned[_DEPTH * width : (_DEPTH + block_rows) * width].reshape(block_rows, width)
     first_addend = np.zeros(breadth + width, np.float32)
@@ -176,20 +178,21 @@ def product(a: np.ndarray, b: np.ndarray, bias: np.ndarray, c: np.ndarray) -> No
             if b.size > max(a.size, c.size):
                 ahead, pace = _address(b) + (first + depth) * c_row, c_row // rounds + 1
             for left in range(0, breadth, width):
-                columns = min(width, breadth - left)
-                if columns == width:
-                    _copy_block(b, first, left, panel, depth, width)
+                if left + width <= breadth:
+                    source = (_address(b) + first * c_row + left * _ITEM, c_row)
                     target, target_row = _address(c) + top * c_row + left * _ITEM, c_row
                 else:
-                    panel[:] = 0
-                    _copy_block(b, first, left, panel, depth, columns)
+                    for i in range(depth):
+                        for j in range(width):
+                            panel[i, j] = b[first + i, left + j] if left + j < breadth else 0
+                    source = packed
                     target, target_row = _address(margin), width * _ITEM
                 for row in range(0, rows, _TILE_ROWS):
                     out = (target + row * target_row, target_row)
                     addend = out if first else (_address(first_addend) + left * _ITEM, 0)
                     operand = (_address(a) + (top + row) * a_row + first * _ITEM, a_row)
-                    _tile(rows - row, depth, operand, _address(panel), addend, out, (ahead, pace))
-                    ahead += depth * pace
+                    _tile(rows - row, depth, operand, source, packed[0], addend, out, (ahead, pace))
+                    ahead, source = ahead + depth * pace, packed
         for i in range(rows):
             for j in range(breadth % width):
                 c[top + i, breadth - breadth % width + j] = margin[i, j]
