@@ -106,7 +106,7 @@ def report(results: dict[str, dict[str, float]], frameworks: list[str], has_bars
         cells = [f"{row[who] * 1e3:.4g}" if who in row else "" for who in frameworks]
         cells += [f"{ratio:.2f}x" if ratio else "" for ratio in ratios]
         verdict = ""
-        if has_bars and ratios[0]:
+        if has_bars and name in BARS and ratios[0]:
             verdict = f"{BARS[name]}x, {'met' if ratios[0] >= BARS[name] else 'MISSED'}"
             all_met &= ratios[0] >= BARS[name]
         print(f"| {name} |", " | ".join(cells), f"| {verdict} |")
@@ -130,7 +130,7 @@ def main() -> int:
     parser.add_argument("--nproc", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--frameworks", nargs="+", choices=FRAMEWORKS, default=list(FRAMEWORKS))
-    parser.add_argument("--workloads", nargs="+", choices=list(BARS), default=list(BARS))
+    parser.add_argument("--workloads", nargs="+", choices=[*BATCH, *MESSAGE_BYTES, FIRST_STEP], default=list(BARS))
     options = parser.parse_args()
     compile_sources()
     bars_met = report(race(options), options.frameworks, has_bars=options.nproc == 2)

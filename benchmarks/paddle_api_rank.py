@@ -8,16 +8,23 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+import models
 import workloads
 
 paddle = importlib.import_module(os.environ["BENCHMARK_FRAMEWORK"])
 nn, dist = paddle.nn, paddle.distributed
+KIT = models.Kit(
+    nn,
+    nn.Layer,
+    lambda *sizes: nn.Conv2D(*sizes, bias_attr=False),
+    lambda channels: nn.BatchNorm2D(channels),
+    lambda *parts: nn.functional.scaled_dot_product_attention(*parts, is_causal=True),
+    paddle.arange,
+)
 
 
 def trainer(name: str) -> Callable[[], None]:
-    pairs = itertools.pairwise(workloads.LAYER_WIDTHS[name])
-    layers = [layer for pair in pairs for layer in (nn.Linear(*pair), nn.ReLU())]
-    model = paddle.DataParallel(nn.Sequential(*layers[:-1]))
+    model = paddle.DataParallel(models.build(name, KIT))
     optimizer = paddle.optimizer.AdamW(1e-3, parameters=model.parameters())
     data = itertools.cycle([tuple(map(paddle.to_tensor, batch)) for batch in workloads.batches(name, dist.get_rank())])
 

@@ -2,23 +2,40 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 from collections.abc import Callable
 from typing import Any
 
+import models
+import numpy as np
 import torch
 import torch.distributed as dist
 import workloads
 from torch import nn
 
 
+def causal_attention(*parts: torch.Tensor) -> torch.Tensor:
+    heads_first = [part.transpose(1, 2) for part in parts]
+    return nn.functional.scaled_dot_product_attention(*heads_first, is_causal=True).transpose(1, 2)
+
+
+def as_tensor(array: np.ndarray) -> torch.Tensor:
+    tensor = torch.from_numpy(array)
+    return tensor.contiguous(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
+
+
+KIT = models.Kit(
+    nn, nn.Module, functools.partial(nn.Conv2d, bias=False), nn.BatchNorm2d, causal_attention, torch.arange
+)
+
+
 def trainer(name: str) -> Callable[[], None]:
-    pairs = itertools.pairwise(workloads.LAYER_WIDTHS[name])
-    layers = [layer for pair in pairs for layer in (nn.Linear(*pair), nn.ReLU())]
-    model = nn.parallel.DistributedDataParallel(nn.Sequential(*layers[:-1]), gradient_as_bucket_view=True)
+    net = models.build(name, KIT).to(memory_format=torch.channels_last)
+    model = nn.parallel.DistributedDataParallel(net, gradient_as_bucket_view=True)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3, fused=True)
-    data = itertools.cycle([tuple(map(torch.from_numpy, batch)) for batch in workloads.batches(name, dist.get_rank())])
+    data = itertools.cycle([tuple(map(as_tensor, batch)) for batch in workloads.batches(name, dist.get_rank())])
 
     def loss_of(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
         return nn.functional.cross_entropy(model(x), y)

@@ -13,22 +13,28 @@ from typing import Any
 import numpy as np
 
 LAYER_WIDTHS = {"tiny": [64, 64, 64, 64, 10], "mlp": [784, 1024, 1024, 10]}
-BATCH = {"tiny": 32, "mlp": 64}
+GPT_BLOCKS, GPT_WIDTH, GPT_HEADS, GPT_VOCABULARY, GPT_TOKENS = 4, 256, 4, 512, 128
+BATCH = {"tiny": 32, "mlp": 64, "resnet": 32, "gpt": 8}
 MESSAGE_BYTES = {"all_reduce 4 KB": 4 << 10, "all_reduce 1 MB": 1 << 20, "all_reduce 25 MB": 25 << 20}
 FIRST_STEP = "first step"
 
-_WARM_UP = 10
-_REPEATS = {"tiny": 1000, "mlp": 100, "all_reduce 4 KB": 2000, "all_reduce 1 MB": 500, "all_reduce 25 MB": 50}
+_WARM_UP = 5
+_REPEATS = {"tiny": 1000, "mlp": 100, "resnet": 30, "gpt": 10}
+_REPEATS |= {"all_reduce 4 KB": 2000, "all_reduce 1 MB": 500, "all_reduce 25 MB": 50}
 _BATCHES = 16
 
 
 def batches(name: str, rank: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    generator, widths = np.random.default_rng(rank), LAYER_WIDTHS[name]
-    shape = (BATCH[name], widths[0])
-    return [
-        (generator.standard_normal(shape, np.float32), generator.integers(widths[-1], size=BATCH[name]))
-        for _ in range(_BATCHES)
-    ]
+    generator, rows = np.random.default_rng(rank), BATCH[name]
+
+    def batch() -> tuple[np.ndarray, np.ndarray]:
+        if name == "gpt":
+            text = generator.integers(GPT_VOCABULARY, size=(rows, GPT_TOKENS + 1))
+            return text[:, :-1].copy(), text[:, 1:].ravel()
+        shape = (3, 32, 32) if name == "resnet" else LAYER_WIDTHS[name][:1]
+        return generator.standard_normal((rows, *shape), np.float32), generator.integers(10, size=rows)
+
+    return [batch() for _ in range(_BATCHES)]
 
 
 def median_seconds(name: str, action: Callable[[], Any]) -> float:

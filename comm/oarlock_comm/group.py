@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import pickle
 import threading
 from collections.abc import Callable, Sequence
@@ -20,7 +19,8 @@ _Result = TypeVar("_Result")
 _is_forked = False
 
 
-def _note_fork() -> None:
+def note_fork() -> None:
+    """Called in a child of a rank, which has the job's memory mapped and must not use it."""
     global _is_forked
     _is_forked = True
 
@@ -43,8 +43,6 @@ class Group:
         self._number = 0
         self._in_use = threading.Lock()
         self._is_open = False  # Whether a collective has begun, and the ranks have not left it together.
-        if self.size > 1:
-            os.register_at_fork(after_in_child=_note_fork)
 
     @property
     def is_usable(self) -> bool:

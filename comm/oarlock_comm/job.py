@@ -13,7 +13,7 @@ import sys
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import environment
-from .group import Group
+from .group import Group, note_fork
 from .transport import Alone
 
 if TYPE_CHECKING:
@@ -52,6 +52,7 @@ def join_job() -> Job:
         from .shm_transport import upgrade
     choose = upgrade if shared else lambda plain: plain
     world = Group(choose(MpiTransport(comm, timeout, choose)), range(comm.size), comm.rank)
+    os.register_at_fork(after_in_child=note_fork)
     atexit.register(_leave, world, mpi, ours_to_finalise)
     return Job(world, ranks_on_host)
 

@@ -111,6 +111,8 @@ class Leaf(Node):
 
     def _end_loan(self) -> None:
         """Leave the old gradient to whoever holds it: the array itself, or a copy if that is in a bucket."""
+        if not self._is_lent():
+            return
         if self.watcher is None:
             self.array = None
         else:
