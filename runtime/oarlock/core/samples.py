@@ -40,6 +40,10 @@ def positives(*shape: int) -> Draw:
     return Draw(shape, "float", 0.5, 2)
 
 
+def shares(*shape: int) -> Draw:
+    return Draw(shape, "float", 0.1, 0.9)
+
+
 def indices(*shape: int, below: int) -> Draw:
     return Draw(shape, "int64", 0, below)
 

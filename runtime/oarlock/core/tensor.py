@@ -141,6 +141,15 @@ class Tensor:
         self._data[...] = array
         self._shared_version().bump()
 
+    @property
+    def data(self) -> Tensor:
+        """`detach()`. Assigning to it is `set_value`."""
+        return self.detach()
+
+    @data.setter
+    def data(self, value: Tensor) -> None:
+        self.set_value(value)
+
     def __reduce__(self) -> tuple[Any, ...]:
         """Copies and pickles hold the values and the marks, without graph or gradient."""
         return _restore, (type(self), self.numpy(), self.place, self._stop_gradient), self.__dict__ or None
@@ -156,6 +165,15 @@ class Tensor:
     def stop_gradient(self, stop: bool) -> None:
         # Paddle scripts clear the flag on labels too. Integers have no gradient, so theirs stays set.
         self._stop_gradient = bool(stop) or not is_floating(self._data.dtype)
+
+    @property
+    def requires_grad(self) -> bool:
+        """The opposite of `stop_gradient`."""
+        return not self._stop_gradient
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        self.stop_gradient = not wanted
 
     @property
     def is_leaf(self) -> bool:

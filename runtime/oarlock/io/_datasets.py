@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ..core.random import shared_stream
-from ..core.tensor import Tensor, require_tensor
+from ..core.tensor import Tensor
 
 
 class Dataset:
@@ -31,12 +31,12 @@ class IterableDataset(Dataset):
 
 
 class TensorDataset(Dataset):
-    """Sample i is row i of each tensor."""
+    """Sample i is row i of each tensor or array."""
 
-    def __init__(self, tensors: Sequence[Tensor]) -> None:
-        if isinstance(tensors, Tensor):
+    def __init__(self, tensors: Sequence[Any]) -> None:
+        if not isinstance(tensors, list | tuple):
             raise TypeError("TensorDataset takes a list of tensors. Write TensorDataset([x]).")
-        lengths = [len(require_tensor(tensor, "TensorDataset")) for tensor in tensors]
+        lengths = [len(tensor) for tensor in tensors]
         if len(set(lengths)) != 1:
             raise ValueError(f"TensorDataset needs tensors with equally many rows, not {lengths}.")
         self.tensors = tensors

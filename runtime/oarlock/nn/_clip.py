@@ -8,7 +8,7 @@ from ..autograd import no_grad
 from ..core.dtypes import float32
 from ..core.tensor import Tensor
 from ..ops.arithmetic import add_n, clip, maximum
-from ..ops.casting import cast
+from ..ops.casting import astype
 from ..ops.elementwise import sqrt, square
 from ..ops.reductions import sum
 
@@ -49,7 +49,7 @@ class _ByNorm(_Clip):
         self.clip_norm = float(clip_norm)
 
     def _factor(self, gradients: list[Tensor]) -> Tensor:
-        wide = (cast(gradient, float32) if gradient.dtype.itemsize < 4 else gradient for gradient in gradients)
+        wide = (astype(gradient, float32) if gradient.dtype.itemsize < 4 else gradient for gradient in gradients)
         return self.clip_norm / maximum(sqrt(add_n([sum(square(gradient)) for gradient in wide])), self.clip_norm)
 
 
@@ -57,7 +57,7 @@ class ClipGradByNorm(_ByNorm):
     """Scale each gradient down to a length of at most `clip_norm`."""
 
     def _clip(self, gradients: list[Tensor]) -> list[Tensor]:
-        return [cast(gradient * self._factor([gradient]), gradient.dtype) for gradient in gradients]
+        return [astype(gradient * self._factor([gradient]), gradient.dtype) for gradient in gradients]
 
 
 class ClipGradByGlobalNorm(_ByNorm):
@@ -65,4 +65,7 @@ class ClipGradByGlobalNorm(_ByNorm):
 
     def _clip(self, gradients: list[Tensor]) -> list[Tensor]:
         factor = self._factor(gradients)
-        return [gradient.multiply_(factor) for gradient in gradients]
+        for gradient in gradients:
+            gradient._data *= factor._data
+            gradient._shared_version().bump()
+        return gradients

@@ -20,15 +20,6 @@ class _Container(Layer):
     def _put(self, name: str, item: Any) -> None:
         (self.add_parameter if self._holds_parameters else self.add_sublayer)(name, item)
 
-    def _register(self, registry: dict[str, Any], name: str, value: object) -> None:
-        super()._register(registry, name, value)
-        if hasattr(type(self), name):  # A key such as "keys" must not hide the method.
-            del vars(self)[name]
-
-    def _remove(self, name: str) -> Any:
-        vars(self).pop(name, None)
-        return self._items.pop(name)
-
     def __len__(self) -> int:
         return len(self._items)
 
@@ -40,8 +31,7 @@ class _List(_Container):
         return list(self._items)[index]
 
     def _refill(self, items: Iterable[Any]) -> None:
-        for name in list(self._items):
-            self._remove(name)
+        self._items.clear()
         self.extend(items)
 
     def __iter__(self) -> Iterator[Any]:
@@ -122,6 +112,19 @@ class Sequential(_List):
     def __setitem__(self, index: int | str, item: Any) -> None:
         self._put(index if isinstance(index, str) else self._name_at(index), item)
 
+    def __delitem__(self, index: int | slice | str) -> None:
+        """The others keep their names, and so their keys in `state_dict`."""
+        if isinstance(index, slice):
+            for name in list(self._items)[index]:
+                del self._items[name]
+        else:
+            del self._items[index if isinstance(index, str) else self._name_at(index)]
+
+    def insert(self, index: int, item: Any) -> None:
+        if not all(name.isdecimal() for name in self._items):
+            raise ValueError("insert numbers the layers anew, and these have names. Build a new Sequential.")
+        super().insert(index, item)
+
     def forward(self, input: Any) -> Any:
         for layer in self._items.values():
             input = layer(input)
@@ -136,7 +139,7 @@ class _Dict(_Container):
         self._put(key, item)
 
     def __delitem__(self, key: str) -> None:
-        self._remove(key)
+        self._items.pop(key)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._items)
@@ -154,11 +157,10 @@ class _Dict(_Container):
         return self._items.items()
 
     def pop(self, key: str) -> Any:
-        return self._remove(key)
+        return self._items.pop(key)
 
     def clear(self) -> None:
-        for key in list(self):
-            self._remove(key)
+        self._items.clear()
 
     def update(self, items: Any) -> None:
         for key, item in dict(items).items():

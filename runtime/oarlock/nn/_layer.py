@@ -6,7 +6,7 @@ import re
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from ..core.tensor import Tensor
 from ..ops.creation import to_tensor
 from ._parameter import AttrLike, Fill, Parameter, make_parameter
 
+_REGISTRIES = ("_parameters", "_sub_layers", "_buffers")
 _structure_changes = 0
 
 
@@ -87,38 +88,49 @@ class Layer:
             layer.training = training
         return self
 
-    # Registering. Members are also ordinary attributes, so that reading one costs nothing extra.
+    # Registering. Members live in the registries alone, which Paddle scripts also edit directly.
+
+    def __getattr__(self, name: str) -> Any:
+        attributes = self.__dict__
+        for registry in _REGISTRIES:
+            if name in attributes.get(registry, ()):
+                return attributes[registry][name]
+        return object.__getattribute__(self, name)  # For its error, which may be a property's own.
 
     def __setattr__(self, name: str, value: object) -> None:
-        attributes = vars(self)
+        attributes = self.__dict__
         if isinstance(value, Parameter | Layer):
             if "_buffers" not in attributes:
                 raise RuntimeError(f"Call super().__init__() in {type(self).__name__} before assigning {name}.")
             self._register(self._parameters if isinstance(value, Parameter) else self._sub_layers, name, value)
             return
-        for registry, kind in (("_parameters", Parameter), ("_sub_layers", Layer), ("_buffers", Tensor)):
+        for registry, kind in zip(_REGISTRIES, (Parameter, Layer, Tensor), strict=True):
             if name in attributes.get(registry, ()):
                 if not (value is None or isinstance(value, kind)):
                     cure = " To change its values, use set_value()." if kind is Parameter else ""
                     raise TypeError(f"{name} is a {kind.__name__}, and cannot become a {type(value).__name__}.{cure}")
                 attributes[registry][name] = value
+                return
         object.__setattr__(self, name, value)
 
     def __delattr__(self, name: str) -> None:
+        for registry in _REGISTRIES:
+            if name in self.__dict__[registry]:
+                del self.__dict__[registry][name]
+                return
         object.__delattr__(self, name)
-        self._unregister(name)
 
-    def _unregister(self, name: str, keep: object = None) -> None:
-        for registry in (self._parameters, self._sub_layers, self._buffers):
-            if registry is not keep:
-                registry.pop(name, None)
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self._parameters, *self._sub_layers, *self._buffers]
 
     def _register(self, registry: dict[str, Any], name: str, value: object) -> None:
         global _structure_changes
         if not isinstance(name, str) or not name or "." in name:
             raise ValueError(f"A member of a layer needs a name without dots, not {name!r}.")
-        self._unregister(name, keep=registry)
-        registry[name] = vars(self)[name] = value
+        for other in (self.__dict__, self._parameters, self._sub_layers, self._buffers):
+            if other is not registry:
+                other.pop(name, None)
+        registry[name] = value
         _structure_changes += 1
 
     def create_parameter(
@@ -254,10 +266,6 @@ class Layer:
         lines = [f"({name}): {layer!r}".replace("\n", "\n  ") for name, layer in self._sub_layers.items()]
         inside = "".join(f"\n  {line}" for line in lines) + "\n" * bool(lines)
         return f"{type(self).__name__}({self.extra_repr()}{inside})"
-
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
 
 
 def _require(value: object, kind: type, caller: str) -> object:

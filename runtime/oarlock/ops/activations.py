@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ..core.dtypes import DTypeLike, float16, float32
-from ..core.op import Kind, op
+from ..core.dtypes import DTypeLike, as_dtype, float16, float32
+from ..core.op import Kind, Op, op
 from ..core.place import Array, Namespace
 from ..core.samples import Sample, floats
 from ..core.tensor import Tensor, require_tensor
 from ..kernels import activations as kernels
 from .arithmetic import clip
-from .casting import as_floating, cast, clone, named, unary
+from .casting import as_floating, astype, clone, named, unary
 from .elementwise import ANY, erf, exp, expm1, on_any, tanh
 from .in_place import setitem
 from .logic import where
@@ -68,7 +68,7 @@ def relu6(x: Tensor, name: str | None = None) -> Tensor:
 
 
 def leaky_relu(x: Tensor, negative_slope: float = 0.01, name: str | None = None) -> Tensor:
-    return where(x > 0, x, x * negative_slope, name)
+    return where(x >= 0, x, x * negative_slope, name)
 
 
 def elu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
@@ -131,12 +131,17 @@ def _(dy: Tensor, out: Tensor, axis: int) -> Tensor:
     return dy - exp(out) * sum(dy, axis, keepdim=True)
 
 
+def _normalise(definition: Op, x: Tensor, axis: int, dtype: DTypeLike | None) -> Tensor:
+    scores = astype(x, as_dtype(dtype, require_tensor(x, definition.name).dtype))
+    return definition(as_floating(scores), axis=as_axis(axis, x.ndim))
+
+
 def softmax(x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
-    return named(_softmax(as_floating(x if dtype is None else cast(x, dtype)), axis=as_axis(axis, x.ndim)), name)
+    return named(_normalise(_softmax, x, axis, dtype), name)
 
 
 def log_softmax(x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
-    return named(_log_softmax(as_floating(x if dtype is None else cast(x, dtype)), axis=as_axis(axis, x.ndim)), name)
+    return named(_normalise(_log_softmax, x, axis, dtype), name)
 
 
 def dropout(

@@ -9,7 +9,7 @@ from ..core.op import Kind, op
 from ..core.place import Array, Namespace
 from ..core.samples import Sample, floats, positives
 from ..core.tensor import Tensor, require_tensor
-from .casting import Number, Operand, as_floating, as_number, binary, cast, clone, named, promote, widened_for
+from .casting import Number, Operand, as_floating, as_number, astype, binary, clone, named, promote, widened_for
 from .creation import as_scalar
 from .elementwise import log
 from .logic import equal, where
@@ -50,11 +50,11 @@ def scale(
         raise NotImplementedError(f"scale does not support act={act!r}. Apply that function to the result.")
     factor, offset = as_scalar(scale), as_scalar(bias)
     result = _scale(_exact_float(x), scale=factor, bias=offset if bias_after_scale else offset * factor)
-    return named(cast(result, x.dtype), name)
+    return named(astype(result, x.dtype), name)
 
 
 def _exact_float(x: Tensor) -> Tensor:
-    return x if require_tensor(x, "scale").dtype.kind == "f" else cast(x, "float64")
+    return x if require_tensor(x, "scale").dtype.kind == "f" else astype(x, "float64")
 
 
 def _float_and_number(x: Operand, y: Operand) -> tuple[Tensor, Number] | None:
@@ -220,7 +220,7 @@ def _pow(xp: Namespace, x: Array, *, exponent: Number) -> Array:
 
 @_pow.gradient("x")
 def _(dy: Tensor, x: Tensor, exponent: Number) -> Tensor:
-    return dy * (x * 0 if exponent == 0 else exponent * x ** (exponent - 1))
+    return dy * (0 if exponent == 0 else exponent * x ** (exponent - 1))
 
 
 def pow(x: Operand, y: Operand, name: str | None = None) -> Tensor:

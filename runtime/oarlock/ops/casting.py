@@ -22,6 +22,8 @@ Operand = Tensor | Number | np.ndarray
 def named(result: Tensor, name: str | None) -> Tensor:
     """Apply the `name` argument that Paddle's functions end with."""
     if name is not None:
+        if not isinstance(name, str):
+            raise TypeError(f"One argument too many: {name!r} stands where the name belongs. Pass axes as one list.")
         result.name = name
     return result
 
@@ -55,14 +57,19 @@ def _(dy: Tensor) -> Tensor:
     return dy  # The walk casts it back.
 
 
-def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
+def astype(x: Tensor, dtype: DTypeLike) -> Tensor:
     """`x` in another dtype, or `x` itself if it has that one. Floats become integers by truncation."""
     target = as_dtype(dtype)
-    return x if require_tensor(x, "cast")._data.dtype == target else _cast(x, dtype=target)
+    return x if require_tensor(x, "astype")._data.dtype == target else _cast(x, dtype=target)
+
+
+def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
+    """A copy of `x` in a dtype, even if it has that one."""
+    return _cast(x, dtype=as_dtype(dtype))
 
 
 def as_floating(x: Tensor) -> Tensor:
-    return x if require_tensor(x, "This function")._data.dtype.kind == "f" else cast(x, as_dtype(None))
+    return x if x._data.dtype.kind == "f" else astype(x, as_dtype(None))
 
 
 def as_number(value: object) -> Number | None:
@@ -79,7 +86,7 @@ def widened_for(x: Tensor, number: Number) -> Tensor:
         return x
     if isinstance(number, float):
         return as_floating(x)
-    return cast(x, int64) if dtype == bool_ else x
+    return astype(x, int64) if dtype == bool_ else x
 
 
 def promote(x: Operand, y: Operand, caller: str) -> tuple[Tensor, Tensor]:
@@ -94,11 +101,14 @@ def promote(x: Operand, y: Operand, caller: str) -> tuple[Tensor, Tensor]:
         if number is None:
             return promote(x, _as_operand(y, caller), caller)
         x = widened_for(x, number)
-        return x, wrap(quiet_context().run(x.place._namespace.asarray, number, x.dtype))
+        try:
+            return x, wrap(quiet_context().run(x.place._namespace.asarray, number, x.dtype))
+        except OverflowError:
+            raise ValueError(f"{caller} got {number}, which {x.dtype} cannot hold. Cast the tensor first.") from None
     if x._data.dtype == y._data.dtype:
         return x, y
     dtype = _common_dtype(x, y, caller)
-    return cast(x, dtype), cast(y, dtype)
+    return astype(x, dtype), astype(y, dtype)
 
 
 def _as_operand(value: object, caller: str) -> Tensor:

@@ -12,7 +12,7 @@ from ..core.place import Array, Namespace, Place
 from ..core.samples import Sample
 from ..core.tensor import Tensor, as_array, require_tensor, wrap
 from .casting import Number, as_number, named
-from .specs import as_ints, from_attributes
+from .specs import as_ints, from_attributes, separate_lengths
 
 
 def to_tensor(
@@ -52,14 +52,17 @@ def full(shape: Any, fill_value: Number | Tensor, dtype: DTypeLike | None = None
     return named(constant(as_ints(shape), value, as_dtype(dtype, bool_ if isinstance(value, bool) else None)), name)
 
 
+@separate_lengths
 def zeros(shape: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     return full(shape, 0, dtype, name)
 
 
+@separate_lengths
 def ones(shape: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     return full(shape, 1, dtype, name)
 
 
+@separate_lengths
 def empty(shape: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """A tensor whose values are not promised."""
     return zeros(shape, dtype, name)

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..core.mode import mode
 from ..core.tensor import Tensor, as_array, require_tensor, wrap
-from .casting import Number, cast, clone
+from .casting import Number, astype, clone
 from .creation import to_tensor
 from .indexing import with_item, write_item
 
@@ -36,7 +36,7 @@ def _rewrite(x: Tensor, function: Callable[..., Tensor], *args: Any, **kwargs: A
     result = function(old, *(_snapshot(arg, x) if tracked else arg for arg in args), **kwargs)
     if result.shape != x.shape or (result.dtype.kind == "f") != (x.dtype.kind == "f"):
         raise ValueError(f"The result, {result._spec()}, does not fit in place into {x._spec()}. Use a new tensor.")
-    result = cast(result, x.dtype)
+    result = astype(result, x.dtype)
     x._data[...] = result._data
     version = x._shared_version()
     version.bump()
@@ -58,7 +58,7 @@ def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 def setitem(x: Tensor, index: object, value: object) -> None:
-    new = cast(value, x.dtype) if isinstance(value, Tensor) else wrap(as_array(value, x.dtype, x.place))
+    new = astype(value, x.dtype) if isinstance(value, Tensor) else wrap(as_array(value, x.dtype, x.place))
     if _is_tracked(x, new) or mode.recorder is not None:
         _rewrite(x, with_item, index, new)
     else:
@@ -84,7 +84,7 @@ def assign(x: object, output: Tensor | None = None) -> Tensor:
     if require_tensor(output, "assign").shape != source.shape:
         raise ValueError(f"assign cannot write {source._spec()} into {output._spec()}. The shapes must be equal.")
     if _is_tracked(output) and output.is_leaf:
-        output.set_value(cast(source, output.dtype))
+        output.set_value(astype(source, output.dtype))
     else:
         setitem(output, ..., source)
     return output

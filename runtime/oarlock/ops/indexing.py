@@ -1,4 +1,4 @@
-"""Reading and writing by index, with NumPy's meaning.
+"""Reading and writing by index, with Paddle's meaning.
 
 An index is split into the tensors in it, which are the op's inputs, and a key, which is an attribute and
 has `...`, None, integers, slices, and `TENSOR` wherever a tensor stood. Masks become their positions.
@@ -15,6 +15,7 @@ import numpy as np
 
 from ..core.dtypes import bool_, int64, is_floating
 from ..core.graph import Shape, Spec
+from ..core.mode import mode
 from ..core.op import Kind, op
 from ..core.place import Array, Namespace
 from ..core.samples import Sample, bools, floats, indices
@@ -30,15 +31,22 @@ TENSOR = "tensor"
 Key = tuple[Any, ...]
 
 
-def _filled(key: Key, arrays: Sequence[Array]) -> Key:
-    remaining = iter(arrays)
-    return tuple([next(remaining) if part == TENSOR else part for part in key])
+def _locate(x: Array, index: Sequence[Array], key: Key) -> tuple[Array, Key]:
+    """A view of `x`, and the array library's index into it."""
+    if not index:
+        return x, key
+    # Integers apply first. NumPy would count them as index arrays, and move their axis to the front.
+    taking_axes = [part for part in key if part is not None and type(part) is not bool]
+    view = x[tuple(part if part is ... or type(part) is int else slice(None) for part in taking_axes)]
+    remaining = iter(index)
+    return view, tuple(next(remaining) if part == TENSOR else part for part in key if type(part) is not int)
 
 
 def _selected(x: Spec, *index: Spec, key: Key) -> Spec:
     # Elements of no size: NumPy works out the shape and moves nothing.
     stand_ins = [np.broadcast_to(np.intp(0), spec.shape) for spec in index]
-    return Spec(np.empty(x.shape, np.dtype([]))[_filled(key, stand_ins)].shape, x.dtype)
+    view, at = _locate(np.empty(x.shape, np.dtype([])), stand_ins, key)
+    return Spec(view[at].shape, x.dtype)
 
 
 _SLICED: Key = (slice(None, None, -2), 1, None, ...)
@@ -51,11 +59,13 @@ _PICKED: Key = (slice(1, None), TENSOR, ...)
     samples=[
         Sample(floats(3, 4), key=_SLICED),
         Sample(floats(2), key=(1, ...)),
+        Sample(floats(2, 3, 4), indices(2, below=4), key=(0, slice(None), TENSOR, ...)),
         Sample(floats(3, 2), indices(5, below=2), key=_PICKED),
     ],
 )
 def _getitem(xp: Namespace, x: Array, *index: Array, key: Key) -> Array:
-    return x[_filled(key, index)]
+    view, at = _locate(x, index, key)
+    return view[at]
 
 
 @_getitem.gradient("x")
@@ -74,7 +84,7 @@ def _(dy: Tensor, index: Sequence[Tensor], key: Key, x_shape: Shape) -> Tensor:
 def _scatter_into_zeros(xp: Namespace, values: Array, *index: Array, key: Key, shape: Shape) -> Array:
     result = xp.zeros(shape, values.dtype)
     if index:
-        xp.add.at(result, _filled(key, index), values)
+        xp.add.at(*_locate(result, index, key), values)
     else:
         result[key] = values
     return result
@@ -95,7 +105,8 @@ def _(dy: Tensor, index: Sequence[Tensor], key: Key) -> Tensor:
 )
 def _setitem(xp: Namespace, x: Array, value: Array, *index: Array, key: Key) -> Array:
     result = x.copy()
-    result[_filled(key, index)] = value
+    view, at = _locate(result, index, key)
+    view[at] = value
     return result
 
 
@@ -159,7 +170,8 @@ def _index_part(part: object) -> Any:
     if not isinstance(part, Tensor) or is_floating(part.dtype):
         given = part._spec() if isinstance(part, Tensor) else type(part).__name__
         raise IndexError(f"An index holds integers, booleans, slices, None or ..., not {given}.")
-    return bool(part) if part.dtype == bool_ and part.ndim == 0 else part
+    # One number acts as Python's own, so that x[i] is a view to write through.
+    return part.item() if part.ndim == 0 and mode.recorder is None else part
 
 
 def _axes_taken(part: object) -> int:
@@ -190,7 +202,14 @@ def with_item(x: Tensor, index: object, value: Tensor) -> Tensor:
 def write_item(x: Tensor, index: object, value: Tensor) -> None:
     """Overwrite `x[index]`, outside the graph."""
     tensors, key = _split_index(x, index)
-    x._data[_filled(key, [tensor._data for tensor in tensors])] = value._data
+    view, at = _locate(x._data, [tensor._data for tensor in tensors], key)
+    try:
+        view[at] = value._data
+    except ValueError:
+        raise ValueError(
+            f"A value of shape {value.shape} does not broadcast to the shape {list(view[at].shape)} "
+            f"that this index selects from {x._spec()}."
+        ) from None
 
 
 def _require_integers(index: Tensor, caller: str) -> Tensor:

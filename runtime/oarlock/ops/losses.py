@@ -8,12 +8,12 @@ from ..core.dtypes import as_dtype, int64, is_floating
 from ..core.graph import Spec
 from ..core.op import Kind, op
 from ..core.place import Array, Namespace
-from ..core.samples import Sample, floats, indices
+from ..core.samples import Sample, floats, indices, shares
 from ..core.tensor import Tensor, require_tensor
 from ..kernels import cross_entropy as kernels
 from .activations import log_probabilities, log_sigmoid, log_softmax, softmax
 from .arithmetic import clip
-from .casting import cast, named
+from .casting import astype, named, promote
 from .creation import arange
 from .elementwise import abs, log, square
 from .indexing import take_along_axis
@@ -21,6 +21,8 @@ from .logic import equal, not_equal, where
 from .reductions import mean, sum
 from .shapes import move_axis, squeeze, unsqueeze, with_shape
 from .specs import like_input
+
+_LOWEST_LOG = -100
 
 
 def _check_reduction(reduction: str) -> None:
@@ -62,7 +64,7 @@ def _as_labels(label: Tensor, caller: str) -> Tensor:
             f"{caller} needs integer labels, not {label._spec()}. Cast them with astype('int64'), "
             "or give cross_entropy soft_label=True if they are probabilities."
         )
-    return cast(label, int64)
+    return astype(label, int64)
 
 
 def one_hot(x: Tensor, num_classes: int = -1, name: str | None = None) -> Tensor:
@@ -70,7 +72,7 @@ def one_hot(x: Tensor, num_classes: int = -1, name: str | None = None) -> Tensor
     label = _as_labels(x, "one_hot")
     classes = int(label.max()) + 1 if num_classes == -1 else num_classes
     ids = _class_ids(label, classes=classes, ignore_index=None)
-    return named(cast(equal(unsqueeze(ids, -1), arange(classes)), as_dtype(None)), name)
+    return named(astype(equal(unsqueeze(ids, -1), arange(classes)), as_dtype(None)), name)
 
 
 def _loss_of_rows(logits: Spec, label: Spec, *, ignore_index: int, reduction: str) -> Spec:
@@ -102,7 +104,7 @@ def _(dy: Tensor, logits: Tensor, label: Tensor, ignore_index: int, reduction: s
     kept = not_equal(label, ignore_index)
     if reduction == "mean":
         dy = dy / clip(sum(kept), min=1)
-    target = cast(equal(unsqueeze(label, 1), arange(logits.shape[1])), logits.dtype)
+    target = astype(equal(unsqueeze(label, 1), arange(logits.shape[1])), logits.dtype)
     return where(unsqueeze(kept, 1), (softmax(logits) - target) * unsqueeze(dy, -1), 0)
 
 
@@ -112,19 +114,25 @@ def _check_class_weight(weight: Tensor | None, classes: int) -> None:
 
 
 def _picked_losses(
-    log_probs: Tensor, label: Tensor, weight: Tensor | None, ignore_index: int, smoothing: float = 0
+    scores: Tensor, label: Tensor, weight: Tensor | None, ignore_index: int, smoothing: float = 0, are_logs: bool = True
 ) -> tuple[Tensor, Tensor]:
-    """The loss and the weight of each label, for classes on the last axis."""
-    classes = log_probs.shape[-1]
+    """The loss and the weight of each label, for probabilities or their logarithms on the last axis."""
+    classes = scores.shape[-1]
     _check_class_weight(weight, classes)
     ids, kept = _class_ids(label, classes=classes, ignore_index=ignore_index), not_equal(label, ignore_index)
-    losses = -squeeze(take_along_axis(log_probs, unsqueeze(ids, -1), -1), -1)
-    weights = cast(kept, log_probs.dtype) if weight is None else where(kept, weight[ids], 0)
+    picked = squeeze(take_along_axis(scores, unsqueeze(ids, -1), -1), -1)
+    losses = -_logs_where(kept, picked, are_logs)
+    weights = astype(kept, scores.dtype) if weight is None else where(kept, weight[ids], 0)
     if smoothing:
-        losses = (1 - smoothing) * losses - smoothing * mean(log_probs, -1)
+        losses = (1 - smoothing) * losses - smoothing * mean(_logs_where(unsqueeze(kept, -1), scores, are_logs), -1)
         if weight is not None:
             weights = where(kept, (1 - smoothing) * weights + smoothing * mean(weight), 0)
-    return where(kept, losses * weights, 0), weights
+    return losses * weights, weights
+
+
+def _logs_where(counts: Tensor, scores: Tensor, are_logs: bool) -> Tensor:
+    """0 where a score does not count. A probability of 0 there must not reach `log`, or its gradient is NaN."""
+    return where(counts, scores, 0) if are_logs else log(where(counts, scores, 1))
 
 
 def _labels_for(scores: Tensor, label: Tensor, axis: int, caller: str) -> Tensor:
@@ -172,27 +180,27 @@ def cross_entropy(
         loss = _softmax_cross_entropy(scores, ids, ignore_index=int(ignore_index), reduction=reduction)
         return named(with_shape(loss, label.shape) if reduction == "none" else loss, name)
 
-    log_probs = log_softmax(scores) if use_softmax else log(scores)
+    scores = log_softmax(scores) if use_softmax else scores
     weights: Tensor | None
     if ids is None:
         if ignore_index != -100:
             raise ValueError("ignore_index applies to class numbers. Leave it out with soft labels.")
-        losses, weights = _soft_losses(log_probs, move_axis(label, axis, -1), weight, label_smoothing)
+        losses, weights = _soft_losses(scores, move_axis(label, axis, -1), weight, label_smoothing, use_softmax)
     else:
-        losses, weights = _picked_losses(log_probs, ids, weight, ignore_index, label_smoothing)
+        losses, weights = _picked_losses(scores, ids, weight, ignore_index, label_smoothing, use_softmax)
     keeps_class_axis = ids is None or label_smoothing or label.ndim == input.ndim
     return _reduce(unsqueeze(losses, axis) if keeps_class_axis else losses, reduction, name, weights)
 
 
 def _soft_losses(
-    log_probs: Tensor, target: Tensor, weight: Tensor | None, smoothing: float
+    scores: Tensor, target: Tensor, weight: Tensor | None, smoothing: float, are_logs: bool
 ) -> tuple[Tensor, Tensor | None]:
-    if target.shape != log_probs.shape:
-        raise ValueError(f"Soft labels need the shape of the scores, {log_probs.shape}, not {target.shape}.")
+    if target.shape != scores.shape:
+        raise ValueError(f"Soft labels need the shape of the scores, {scores.shape}, not {target.shape}.")
     _check_class_weight(weight, target.shape[-1])
-    target = cast(target, log_probs.dtype) * (1 - smoothing) + smoothing / target.shape[-1]
-    impossible = equal(target, 0) & equal(log_probs, -math.inf)  # Such a class costs nothing.
-    losses = -sum(target * where(impossible, 0, log_probs), -1)
+    target = astype(target, scores.dtype) * (1 - smoothing) + smoothing / target.shape[-1]
+    impossible = equal(target, 0) & equal(scores, -math.inf if are_logs else 0)  # Such a class costs nothing.
+    losses = -sum(target * _logs_where(~impossible, scores, are_logs), -1)
     if weight is None:
         return losses, None
     weights = sum(target * weight, -1)
@@ -213,12 +221,16 @@ def nll_loss(
     return _reduce(losses, reduction, name, weights)
 
 
+def _error(input: Tensor, label: Tensor, caller: str) -> Tensor:
+    return require_tensor(input, caller) - label
+
+
 def mse_loss(input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None) -> Tensor:
-    return _reduce(square(input - label), reduction, name)
+    return _reduce(square(_error(input, label, "mse_loss")), reduction, name)
 
 
 def l1_loss(input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None) -> Tensor:
-    return _reduce(abs(input - label), reduction, name)
+    return _reduce(abs(_error(input, label, "l1_loss")), reduction, name)
 
 
 def smooth_l1_loss(
@@ -232,7 +244,7 @@ def smooth_l1_loss(
     """Huber's loss: quadratic within `delta`, linear beyond. Without `is_huber` it is divided by `delta`."""
     if delta <= 0:
         raise ValueError(f"smooth_l1_loss needs a positive delta, not {delta}.")
-    error = abs(input - label)
+    error = abs(_error(input, label, "smooth_l1_loss"))
     losses = where(error <= delta, 0.5 * square(error), delta * (error - 0.5 * delta))
     return _reduce(losses if is_huber else losses / delta, reduction, name)
 
@@ -242,10 +254,22 @@ def _require_same_shape(input: Tensor, label: Tensor, caller: str) -> None:
         raise ValueError(f"{caller} needs a label for each input, but got {input._spec()} and {label._spec()}.")
 
 
-def _bounded_log(p: Tensor) -> Tensor:
-    """log(p), but at least -100, so that a certain and wrong answer costs a finite amount."""
-    is_zero = equal(p, 0)
-    return where(is_zero, -100, clip(log(where(is_zero, 1, p)), min=-100))
+@op(infer=like_input, kind=Kind.ELEMENTWISE, samples=[Sample(shares(2, 3), shares(2, 3))])
+def _binary_cross_entropy(xp: Namespace, p: Array, label: Array) -> Array:
+    if ((p < 0) | (p > 1)).any():
+        raise ValueError("the input must hold probabilities. For logits, use binary_cross_entropy_with_logits.")
+    # Bounded, here and in the gradient, so that a certain and wrong answer costs a finite amount.
+    return -(label * xp.maximum(xp.log(p), _LOWEST_LOG) + (1 - label) * xp.maximum(xp.log1p(-p), _LOWEST_LOG))
+
+
+@_binary_cross_entropy.gradient("p")
+def _(dy: Tensor, p: Tensor, label: Tensor) -> Tensor:
+    return dy * (p - label) / clip(p * (1 - p), min=1e-12)
+
+
+@_binary_cross_entropy.gradient("label")
+def _(dy: Tensor, p: Tensor) -> Tensor:
+    return dy * (clip(log(1 - p), min=_LOWEST_LOG) - clip(log(p), min=_LOWEST_LOG))
 
 
 def binary_cross_entropy(
@@ -253,7 +277,7 @@ def binary_cross_entropy(
 ) -> Tensor:
     """The cross-entropy of probabilities against labels from 0 to 1."""
     _require_same_shape(input, label, "binary_cross_entropy")
-    losses = -(label * _bounded_log(input) + (1 - label) * _bounded_log(1 - input))
+    losses = _binary_cross_entropy(*promote(input, label, "binary_cross_entropy"))
     return _reduce(losses if weight is None else losses * weight, reduction, name)
 
 

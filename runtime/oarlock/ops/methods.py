@@ -81,7 +81,7 @@ add_methods({f"__r{name}__": _operator(function, reflected=True) for name, funct
 add_methods(
     {
         "T": property(shapes.reverse_axes),
-        "astype": casting.cast,
+        "astype": casting.astype,
         "__abs__": elementwise.abs,
         "__getitem__": indexing.getitem,
         "__invert__": logic.bitwise_not,

@@ -15,7 +15,7 @@ from ..core.random import current_stream, replica_stream
 from ..core.samples import Sample
 from ..core.tensor import Tensor
 from .casting import named
-from .specs import as_ints, from_attributes
+from .specs import as_ints, from_attributes, separate_lengths
 
 
 def _random_op(**attrs: Any) -> Callable[[Callable[..., Array]], Op]:
@@ -77,11 +77,13 @@ def uniform(
     return named(_uniform(shape=as_ints(shape), dtype=kind, low=float(min), high=float(max), seed=seed), name)
 
 
+@separate_lengths
 def rand(shape: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """Values spread evenly from 0 up to 1."""
     return uniform(shape, dtype, name=name)
 
 
+@separate_lengths
 def randn(shape: Any, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """Values from the standard normal distribution."""
     return named(_standard_normal(shape=as_ints(shape), dtype=_floating(dtype, "randn")), name)

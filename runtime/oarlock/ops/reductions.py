@@ -13,7 +13,7 @@ from ..core.op import Kind, Op, op
 from ..core.place import Array, Namespace
 from ..core.samples import Sample, bools, floats
 from ..core.tensor import Tensor, require_tensor
-from .casting import as_floating, cast, named, promote
+from .casting import as_floating, astype, named, promote
 from .elementwise import abs, exp, log, sqrt, square
 from .logic import equal, isfinite, isnan, where
 from .shapes import expand, flatten, move_axis, with_shape
@@ -68,8 +68,10 @@ def sum(
     x: Tensor, axis: Any = None, dtype: DTypeLike | None = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
     """Booleans and integers are summed as int64, unless `dtype` says otherwise."""
+    if isinstance(dtype, bool):  # Paddle also takes sum(x, axis, keepdim).
+        dtype, keepdim = None, dtype
     natural = x.dtype if is_floating(require_tensor(x, "sum").dtype) else int64
-    return _reduce(_sum, cast(x, as_dtype(dtype, natural)), axis, keepdim, name)
+    return _reduce(_sum, astype(x, as_dtype(dtype, natural)), axis, keepdim, name)
 
 
 def fit(gradient: Tensor, shape: Shape, dtype: DType) -> Tensor:
@@ -79,7 +81,7 @@ def fit(gradient: Tensor, shape: Shape, dtype: DType) -> Tensor:
         padded = (1,) * (len(given) - len(shape)) + shape
         axes = tuple(axis for axis, length in enumerate(given) if length != padded[axis])
         gradient = with_shape(_sum(gradient, axes=axes, keepdim=True), shape)
-    return cast(gradient, dtype)
+    return astype(gradient, dtype)
 
 
 @_reduction()
@@ -106,7 +108,7 @@ def _prod(xp: Namespace, x: Array, *, axes: Shape, keepdim: bool) -> Array:
 def _(dy: Tensor, x: Tensor, axes: Shape) -> Tensor:
     # The product of the others. Zeros are kept out of the division, and enter as factors of their own.
     is_zero = equal(x, 0)
-    nonzero, zeros, count = where(is_zero, 1, x), where(is_zero, x, 0), cast(is_zero, int64)
+    nonzero, zeros, count = where(is_zero, 1, x), where(is_zero, x, 0), astype(is_zero, int64)
     other_zeros = _sum(count, axes=axes, keepdim=True) - count
     the_other_zero = where(equal(other_zeros, 1), _sum(zeros, axes=axes, keepdim=True) - zeros, 0)
     others = _prod(nonzero, axes=axes, keepdim=True) / nonzero * where(equal(other_zeros, 0), 1, the_other_zero)
@@ -116,7 +118,7 @@ def _(dy: Tensor, x: Tensor, axes: Shape) -> Tensor:
 def prod(
     x: Tensor, axis: Any = None, keepdim: bool = False, dtype: DTypeLike | None = None, *, name: str | None = None
 ) -> Tensor:
-    return _reduce(_prod, x if dtype is None else cast(x, dtype), axis, keepdim, name)
+    return _reduce(_prod, x if dtype is None else astype(x, dtype), axis, keepdim, name)
 
 
 @_reduction(_reduced_nonempty)
@@ -133,7 +135,7 @@ def _min(xp: Namespace, x: Array, *, axes: Shape, keepdim: bool) -> Array:
 @_min.gradient("x")
 def _(dy: Tensor, x: Tensor, out: Tensor, axes: Shape) -> Tensor:
     kept = _kept(x._data.shape, axes)
-    winners = cast(equal(x, with_shape(out, kept)) | isnan(x), x.dtype)
+    winners = astype(equal(x, with_shape(out, kept)) | isnan(x), x.dtype)
     return winners * (with_shape(dy, kept) / _sum(winners, axes=axes, keepdim=True))
 
 
@@ -153,11 +155,11 @@ def _all(xp: Namespace, x: Array, *, axes: Shape, keepdim: bool) -> Array:
 
 
 def all(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
-    return _reduce(_all, cast(x, bool_), axis, keepdim, name)
+    return _reduce(_all, astype(x, bool_), axis, keepdim, name)
 
 
 def any(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
-    return named(~all(~cast(x, bool_), axis, keepdim), name)
+    return named(~all(~astype(x, bool_), axis, keepdim), name)
 
 
 def _position_op(reference: Callable[..., Array]) -> Op:
@@ -182,7 +184,7 @@ def _position(definition: Op, x: Tensor, axis: Any, keepdim: bool, dtype: DTypeL
     result = definition(flatten(x) if whole else move_axis(x, axis, -1))
     if keepdim:
         result = with_shape(result, _kept(x._data.shape, as_axes(None if whole else as_axis(axis, x.ndim), x.ndim)))
-    return cast(result, dtype)
+    return astype(result, dtype)
 
 
 def argmax(
@@ -203,7 +205,7 @@ def var(
     x: Tensor, axis: Any = None, unbiased: bool | None = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
     """The variance, divided by n - 1 unless `unbiased` is False."""
-    squares = square(as_floating(x) - mean(x, axis, keepdim=True))
+    squares = square(as_floating(require_tensor(x, "var")) - mean(x, axis, keepdim=True))
     count = _count(x._data.shape, as_axes(axis, x.ndim)) - (unbiased is None or bool(unbiased))
     return named(sum(squares, axis, keepdim=keepdim) / builtins.max(count, 0), name)
 
@@ -214,7 +216,7 @@ def std(x: Tensor, axis: Any = None, unbiased: bool = True, keepdim: bool = Fals
 
 def logsumexp(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """log(sum(exp(x))), without overflow."""
-    peak = max(as_floating(x).detach(), axis, keepdim=True)
+    peak = max(as_floating(require_tensor(x, "logsumexp")).detach(), axis, keepdim=True)
     peak = where(isfinite(peak), peak, 0)
     total = log(sum(exp(as_floating(x) - peak), axis, keepdim=keepdim))
     return named(total + with_shape(peak, total.shape), name)

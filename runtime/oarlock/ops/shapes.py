@@ -12,7 +12,7 @@ from ..core.place import Array, Namespace
 from ..core.samples import Sample, floats
 from ..core.tensor import Tensor, require_tensor
 from .casting import named
-from .specs import as_axes, as_axis, as_ints, broadcast_shapes
+from .specs import as_axes, as_axis, as_ints, broadcast_shapes, separate_lengths
 
 
 def _reshaped(x: Spec, *, shape: Shape) -> Spec:
@@ -36,6 +36,7 @@ def with_shape(x: Tensor, shape: Sequence[int]) -> Tensor:
     return _reshape(x, shape=tuple(shape))
 
 
+@separate_lengths
 def reshape(x: Tensor, shape: Any, name: str | None = None) -> Tensor:
     """A length of -1 takes what is left, and 0 keeps that axis's length."""
     old, wanted = require_tensor(x, "reshape").shape, as_ints(shape)
@@ -88,9 +89,12 @@ def _(dy: Tensor, perm: Shape) -> Tensor:
     return _transpose(dy, perm=tuple(perm.index(axis) for axis in range(len(perm))))
 
 
-def transpose(x: Tensor, perm: Any, name: str | None = None) -> Tensor:
-    """Put the axes in the order `perm`."""
+def transpose(x: Tensor, perm: Any, name: str | int | None = None) -> Tensor:
+    """Put the axes in the order `perm`. `transpose(x, a, b)` swaps two axes."""
     ndim = require_tensor(x, "transpose").ndim
+    if isinstance(name, int):
+        swapped = {as_axis(perm, ndim): name, as_axis(name, ndim): perm}
+        return transpose(x, [swapped.get(axis, axis) for axis in range(ndim)])
     return named(_transpose(x, perm=tuple(as_axis(axis, ndim) for axis in as_ints(perm))), name)
 
 
@@ -131,6 +135,7 @@ def _(dy: Tensor) -> Tensor:
     return dy  # The walk sums it back.
 
 
+@separate_lengths
 def expand(x: Tensor, shape: Any, name: str | None = None) -> Tensor:
     """A copy of `x` broadcast to `shape`, in which -1 keeps an axis's length."""
     wanted = as_ints(shape)
@@ -146,6 +151,7 @@ def expand_as(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return expand(x, require_tensor(y, "expand_as").shape, name)
 
 
+@separate_lengths
 def tile(x: Tensor, repeat_times: Any, name: str | None = None) -> Tensor:
     """Repeat `x` whole along each axis."""
     repeats = as_ints(repeat_times)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import operator
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from ..core.dtypes import DType, bool_
 from ..core.graph import Shape, Spec
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def like_input(x: Spec, *_: Spec, **__: Any) -> Spec:
@@ -68,3 +71,16 @@ def as_ints(value: Any) -> tuple[int, ...]:
         return tuple(map(operator.index, value)) if isinstance(value, list | tuple) else (operator.index(value),)
     except TypeError:
         raise TypeError(f"Expected an integer or a list of integers, but got {value!r}.") from None
+
+
+def separate_lengths(function: _Function) -> _Function:
+    """Also accept the shape as separate arguments, as in `zeros(2, 3)` and `x.reshape(-1, 1)`."""
+    first = 1 if function.__code__.co_varnames[0] == "x" else 0
+
+    @functools.wraps(function)
+    def either_form(*args: Any, **kwargs: Any) -> Any:
+        if len(args) > first + 1 and hasattr(args[first + 1], "__index__"):
+            args = (*args[:first], args[first:])
+        return function(*args, **kwargs)
+
+    return cast(_Function, either_form)

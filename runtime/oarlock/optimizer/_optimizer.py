@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 
 from oarlock_comm.jit import Lazy
 
-from ..core.op import kernels, quiet_context
 from ..core.place import Array, Namespace, namespace_of
 from ..core.tensor import Tensor, as_array, wrap
-from ..kernels.updates import FlatRange
 from ..regularizer import L1Decay, L2Decay
+from ._plan import Plan
 from .lr import LRScheduler
 
 Decay = float | L1Decay | L2Decay | None
@@ -48,7 +47,8 @@ class Optimizer:
     """The base of the optimizers.
 
     `parameters` is a list of tensors, or of groups: dicts with "params" and options that replace the
-    optimizer's. A group's `learning_rate` multiplies the optimizer's. Each group is clipped by itself.
+    optimizer's. A group's `learning_rate` multiplies the optimizer's. What a group sets also replaces what a
+    ParamAttr set. Each group is clipped by itself.
     """
 
     # A subclass names its state, and gives its rule as an array reference and as a native loop.
@@ -86,15 +86,13 @@ class Optimizer:
         self._parameter_list = [entry.parameter for entry in self._entries]
         if len(set(map(id, self._parameter_list))) < len(self._parameter_list):
             raise ValueError("A parameter is in two groups, so it would be updated twice. Keep it in one.")
-        # How the last step was split up, and the arrays that it was for.
-        self._planned_for: list[Array] = []
-        self._native: list[tuple[FlatRange, list[int]]] = []
-        self._plain: list[int] = []
+        self._plan: Plan | None = None
 
     def _entries_of(self, group: Mapping[str, Any], defaults: dict[str, Any]) -> list[Entry]:
-        if "params" not in group or not set(group) <= {"params", *defaults}:
+        if "params" not in group or not set(group) <= {"params", "name", *defaults}:
             raise ValueError(f"A group has 'params' and any of {sorted(defaults)}, not {sorted(group)}.")
         options = defaults | {key: value for key, value in group.items() if key != "params"}
+        options["given"] = set(group)
         self._check(options)
         members = [group["params"]] if isinstance(group["params"], Tensor) else list(group["params"])
         for member in members:
@@ -112,7 +110,9 @@ class Optimizer:
             or (isinstance(decay, numbers.Real) and float(decay) >= 0)
         ):
             raise ValueError(f"weight_decay is a number of 0 or more, an L1Decay or an L2Decay, not {decay!r}.")
-        if not (options["grad_clip"] is None or callable(options["grad_clip"])):
+        if isinstance(options["grad_clip"], type) or not (
+            options["grad_clip"] is None or callable(options["grad_clip"])
+        ):
             raise TypeError(
                 f"grad_clip is an object such as nn.ClipGradByGlobalNorm(1.0), not {options['grad_clip']!r}."
             )
@@ -163,14 +163,10 @@ class Optimizer:
                 entries.append(entry)
                 arrays += parameter._data, gradient
 
-        if list(map(id, arrays)) != list(map(id, self._planned_for)):
-            self._plan(entries, arrays)
-        for flat, members in self._native:
-            assert self._loop is not None
-            flat.update(self._loop, [settings[member] for member in members])
-        for member in self._plain:
-            own = [*arrays[2 * member : 2 * member + 2], *(entries[member].state or ())]
-            quiet_context().run(self._reference, namespace_of(own[0]), own, settings[member])
+        if self._plan is None or not self._plan.is_for(arrays):
+            self._give_state(entries)
+            self._plan = Plan(arrays, [entry.state or [] for entry in entries], self._loop)
+        self._plan.run(self._reference, settings)
 
         for entry in entries:
             entry.steps += 1
@@ -181,10 +177,13 @@ class Optimizer:
 
     def _traits(self, entry: Entry) -> tuple[float, Decay, float]:
         """A parameter's multiple of the rate, the decay that joins its gradient, and the one that shrinks it."""
-        marks, multiplier = entry.parameter.__dict__, entry.options["learning_rate"]
-        if "optimize_attr" in marks:
-            multiplier *= marks["optimize_attr"]["learning_rate"]
-        return multiplier, marks.get("regularizer") or entry.options["weight_decay"], 0
+        marks, options = entry.parameter.__dict__, entry.options
+        multiplier, decay = options["learning_rate"], options["weight_decay"]
+        if "optimize_attr" in marks and "learning_rate" not in options["given"]:
+            multiplier = marks["optimize_attr"]["learning_rate"]
+        if "weight_decay" not in options["given"]:
+            decay = marks.get("regularizer") or decay
+        return multiplier, decay, 0
 
     def _gradients_of(self, group: list[Entry]) -> list[tuple[Entry, Array]]:
         found = [
@@ -198,17 +197,6 @@ class Optimizer:
         entries = {id(entry.parameter): entry for entry, _ in found}
         pairs = clip([(entry.parameter, entry.parameter.grad) for entry, _ in found])
         return [(entries[id(parameter)], parameter._matching(gradient, "grad_clip")) for parameter, gradient in pairs]
-
-    def _plan(self, entries: list[Entry], arrays: list[Array]) -> None:
-        self._give_state(entries)
-        rows = [[*arrays[2 * k : 2 * k + 2], *(entry.state or ())] for k, entry in enumerate(entries)]
-        by_dtype: dict[object, list[int]] = {}
-        for member, row in enumerate(rows):
-            is_native = self._loop is not None and kernels.enabled and FlatRange.serves(row)
-            by_dtype.setdefault(row[0].dtype.name if is_native else None, []).append(member)
-        self._plain = by_dtype.pop(None, [])
-        self._native = [(FlatRange([rows[member] for member in members]), members) for members in by_dtype.values()]
-        self._planned_for = arrays
 
     def _give_state(self, entries: Sequence[Entry]) -> None:
         """Zeros for the entries that have no state yet, in one block for each dtype and slot."""
@@ -231,7 +219,7 @@ class Optimizer:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy must not keep the plan, which holds the addresses of this one's arrays."""
-        return vars(self) | {"_planned_for": [], "_native": [], "_plain": []}
+        return vars(self) | {"_plan": None}
 
     # State
 
@@ -266,7 +254,7 @@ class Optimizer:
             self._learning_rate.set_state_dict(state_dict[_SCHEDULE_KEY])
         for entry in self._entries:
             entry.state, entry.steps = None, 0
-        self._planned_for, self._native, self._plain = [], [], []
+        self._plan = None
         self._give_state([entry for entry, arrays in loaded.items() if arrays])
         for entry, arrays in loaded.items():
             for slot, target in zip(self._slots, entry.state or (), strict=False):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -70,7 +71,7 @@ class Momentum(Optimizer):
 
     def _check(self, options: dict[str, Any]) -> None:
         super()._check(options)
-        if not isinstance(options["momentum"], int | float) or not options["momentum"] >= 0:
+        if not isinstance(options["momentum"], numbers.Real) or not float(options["momentum"]) >= 0:
             raise ValueError("momentum is a number of 0 or more. Pass the parameters by keyword: parameters=...")
 
     def _settings(self, step: Step) -> tuple[float, ...]:
