@@ -61,9 +61,10 @@ def test_help_and_version():
         (["--nproc", "-3", __file__], "at least 1, not '-3'"),
         (["--nproc=two", __file__], "at least 1, not 'two'"),
         (["--threads", "0", __file__], "--threads.*at least 1"),
+        (["-mno_such_module"], "no module 'no_such_module'"),
         (["-m", "no_such_module"], "no module 'no_such_module'"),
         (["--log-dir", __file__, __file__], "cannot write logs.*Choose another"),
-        (["--gpus", "0", __file__], "unrecognized arguments: --gpus"),
+        (["--gpus", "0", __file__], "no option --gpus. Ranks run on CPUs"),
     ],
 )
 def test_bad_command_lines(words, message):
@@ -184,7 +185,7 @@ FAULTS = {
     "segfault": ("os.kill(os.getpid(), signal.SIGSEGV)", 139, "rank 1 was killed by SIGSEGV"),
     "silent exit": ("os._exit(0)", 1, "after rank 1 left"),
     "exception beside a thread": (
-        "import threading; threading.Thread(target=time.sleep, args=[600]).start(); 1 / 0",
+        "import threading; threading.Thread(target=time.sleep, args=[600]).start(); sys.stdout.close(); 1 / 0",
         1,
         "ZeroDivisionError.*rank 1 failed",
     ),
@@ -275,6 +276,55 @@ def test_a_signal_to_the_launcher_leaves_no_rank(tmp_path, number):
         finally:
             launcher.kill()
     assert_all_gone(pids)
+
+
+@pytest.mark.parametrize("waiting", [0, 1], ids=["the saver waits", "another waits"])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_rank_may_save_after_a_signal_that_cuts_a_collective_short(tmp_path, number, waiting):
+    body = f"""
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        dist.init_parallel_env()
+        dist.barrier()
+        try:
+            print("ready")
+            dist.barrier() if rank == {waiting} else time.sleep(600)
+        except KeyboardInterrupt:
+            if rank == 0:
+                time.sleep(1.5)
+                print("saved")
+    """
+    command = [LAUNCH, "--nproc", "2", write_script(tmp_path, body)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as launcher:
+        try:
+            assert all("ready" in launcher.stdout.readline() for _ in range(2))
+            time.sleep(0.2)
+            launcher.send_signal(number)
+            assert launcher.wait(15) == 0 and launcher.stdout.read() == "[rank 0] saved\n"
+        finally:
+            launcher.kill()
+
+
+def test_input_is_read_only_if_rank_0_reads_it(launch, tmp_path):
+    (tmp_path / "input").write_text("line\n" * 200_000)
+    with open(tmp_path / "input") as lines:
+        assert launch("pass", prelude="", stdin=lines).returncode == 0 and lines.tell() == 0
+        job = launch("import sys; print(len(sys.stdin.readlines()))", prelude="", stdin=lines)
+    assert (printed(job, 0), printed(job, 1)) == (["200000"], ["0"])
+
+
+def test_a_ranks_subprocess_cannot_join_but_can_launch(launch):
+    body = f"""
+        import subprocess
+        dist.init_parallel_env()
+        if len(sys.argv) > 1:
+            print("inner job of", dist.get_world_size())
+        elif rank == 0:
+            for starter in ([sys.executable], [{LAUNCH!r}, "--nproc", "3"]):
+                subprocess.run([*starter, __file__, "inner"])
+    """
+    job = launch(body)
+    assert job.returncode == 0 and "is a child of rank 0" in job.stderr and job.stdout.count("inner job of 3") == 3
 
 
 def test_an_exception_under_plain_mpiexec_ends_the_job_too(tmp_path):

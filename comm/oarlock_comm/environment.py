@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 from typing import NamedTuple
 
 # The variables for rank and size: MPICH and its relatives, Open MPI, Paddle's launcher, srun.
@@ -34,6 +35,12 @@ def _whole_number(name: str) -> int:
     if not os.environ[name].strip().isdecimal():
         raise ValueError(f"{name} is {os.environ[name]!r}, not a whole number. Unset it: launch sets its own.")
     return int(os.environ[name])
+
+
+def ends_together() -> bool:
+    """Whether this rank, whose program is over, should wait for the others: not after a failure or a stop."""
+    told = os.environ.get("OARLOCK_RANK_ENDS")  # By `launch`, which also sees sys.exit() and signals.
+    return told == "together" if told else getattr(sys, "last_value", None) is None
 
 
 def wants_shared_memory() -> bool:

@@ -61,8 +61,7 @@ class Signature(NamedTuple):
 @functools.lru_cache(maxsize=1024)
 def digest(signature: Signature) -> int:
     """A number that is the same in every process, unlike `hash`."""
-    text = f"{signature.kind} {signature.step}" if signature.step is not None else str(signature)
-    return int.from_bytes(text.encode(), "little") % _PRIME
+    return int.from_bytes(" ".join(map(str, signature)).encode(), "little") % _PRIME
 
 
 def call_site() -> str:

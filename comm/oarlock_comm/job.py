@@ -13,26 +13,33 @@ import sys
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import environment
-from .group import Group, note_fork
+from .channel import Channel, note_fork
 from .transport import Alone
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Intracomm
 
+_OWNER = "OARLOCK_RANK_PID"
+
 
 class Job(NamedTuple):
-    world: Group
+    world: Channel
     ranks_on_host: int
 
 
-def alone() -> Group:
-    return Group(Alone(), [0], 0)
+def alone() -> Channel:
+    return Channel(Alone(), [0], 0)
 
 
 def join_job() -> Job:
     """Connect to the other ranks. Call it once, and only where the environment shows more than one."""
     expected, timeout = environment.placement(), environment.timeout()
     shared = environment.wants_shared_memory()
+    if os.environ.setdefault(_OWNER, str(os.getpid())) != str(os.getpid()):
+        raise RuntimeError(
+            f"This process is a child of rank {expected.rank}, whose place in the job it has inherited. To train "
+            "or evaluate in a subprocess, start that with `launch`, e.g. launch --nproc 1 script.py"
+        )
     ours_to_finalise = "mpi4py.MPI" not in sys.modules
     mpi = _load_mpi()
     comm: Intracomm = mpi.COMM_WORLD
@@ -51,7 +58,7 @@ def join_job() -> Job:
     if shared:
         from .shm_transport import upgrade
     choose = upgrade if shared else lambda plain: plain
-    world = Group(choose(MpiTransport(comm, timeout, choose)), range(comm.size), comm.rank)
+    world = Channel(choose(MpiTransport(comm, timeout, choose)), range(comm.size), comm.rank)
     os.register_at_fork(after_in_child=note_fork)
     atexit.register(_leave, world, mpi, ours_to_finalise)
     return Job(world, ranks_on_host)
@@ -79,11 +86,10 @@ def _unlink_mpich_memory() -> None:
                 os.unlink(path)
 
 
-def _leave(world: Group, mpi: Any, ours_to_finalise: bool) -> None:
+def _leave(world: Channel, mpi: Any, ours_to_finalise: bool) -> None:
     if mpi.Is_finalized():
         return
-    # Python sets last_value for an uncaught exception, and `launch` also for a non-zero sys.exit().
-    if getattr(sys, "last_value", None) is None and world.is_usable:
+    if environment.ends_together() and world.is_usable:
         world.leave()
         if ours_to_finalise:
             mpi.Finalize()

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 from mpi4py import MPI
 
-from .transport import AVG, BUSY_SECONDS, Alone, BucketSpec, Chore, Disagreement, Late, Transport, wait
+from .transport import AVG, BUSY_SECONDS, MAX, MIN, Alone, BucketSpec, Chore, Disagreement, Late, Transport, wait
 
 _OPERATORS = (MPI.SUM, MPI.MAX, MPI.MIN, MPI.PROD, MPI.SUM)
 _LARGEST_COUNT = 2**30  # Some libraries count in 32 bits.
@@ -77,7 +77,12 @@ class MpiTransport:
 
     def all_reduce(self, digest: int, values: np.ndarray, reduction: int) -> None:
         self.barrier(digest)
+        # MPI's comparisons keep or drop a NaN according to the order, which differs from rank to rank.
+        nans = np.isnan(values) if reduction in (MAX, MIN) and values.dtype.kind == "f" else None
         _start_reduction(self.comm, values, _OPERATORS[reduction]).complete(self.timeout)
+        if nans is not None:
+            _start_reduction(self.comm, nans, MPI.LOR).complete(self.timeout)
+            values[nans] = np.nan
         if reduction == AVG:
             values /= self.comm.size
 
@@ -112,6 +117,8 @@ class MpiTransport:
 
 
 class MpiBuckets:
+    _comparison: _Calls  # Of the pass under way.
+
     def __init__(self, comm: MPI.Intracomm, specs: Sequence[BucketSpec], timeout: float) -> None:
         self.arrays = [np.zeros(count, dtype) for dtype, count in specs]
         self._comm, self._timeout = comm, timeout

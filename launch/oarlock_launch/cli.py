@@ -56,6 +56,8 @@ def _split(parser: argparse.ArgumentParser, words: Sequence[str]) -> tuple[list[
     while end < len(words) and words[end].startswith("-"):
         if words[end] == "--":
             return list(words[:end]), list(words[end + 1 :])
+        if words[end].startswith("-m") and words[end] != "-m":
+            return [*words[:end], "-m"], [words[end][2:], *words[end + 1 :]]
         end += 2 if words[end] in takes_value else 1
     return list(words[:end]), list(words[end:])
 
@@ -72,7 +74,11 @@ def _module_exists(name: str) -> bool:
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     ours, command = _split(parser, sys.argv[1:] if argv is None else argv)
-    options = parser.parse_args(ours)
+    options, unknown = parser.parse_known_args(ours)
+    if unknown:
+        parser.error(
+            f"there is no option {unknown[0]}. Ranks run on CPUs, counted by --nproc; a script's options go after it"
+        )
     if not command:
         parser.error("no script was given. Name one, as in: launch --nproc 2 train.py")
     if options.is_module and not _module_exists(command[0]):

@@ -38,7 +38,7 @@ def arguments(program: str, ranks: int, is_module: bool, command: Sequence[str])
 def environment(ranks: int, threads: int | None) -> dict[str, str]:
     """`threads` wins over the user's variables, and those win over an even share of the cores."""
     # A job started from inside another one must not take that one's identity.
-    outer_job = ("PMI_", "PMIX_", "HYDRA_", "MPI_LOCAL", "OMPI_COMM_")
+    outer_job = ("PMI_", "PMIX_", "HYDRA_", "MPI_LOCAL", "OMPI_COMM_", "OARLOCK_RANK_")
     variables = {name: value for name, value in os.environ.items() if not name.startswith(outer_job)}
     count = str(threads or requested_threads(variables) or share_of_cores(ranks))
     for name in THREAD_VARIABLES:

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 STDOUT, STDERR, EXIT = "out", "err", "exit"
 LONGEST_PAYLOAD = 3000  # Its record stays under PIPE_BUF.
+# The descriptor of the launcher's standard input. mpiexec would read that ahead, and fail if the rank does not.
+INPUT_VARIABLE = "OARLOCK_RANK_INPUT"
 
 _MARK = b"@oarlock-record "
 

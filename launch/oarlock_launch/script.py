@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import faulthandler
 import importlib.machinery
 import io
@@ -11,13 +12,16 @@ import runpy
 import sys
 import threading
 import types
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 # How long threads and exit handlers may hold up a rank that has failed, while the others wait for it.
 _CLEANUP_SECONDS = 3.0
+# Tells oarlock whether to wait for the other ranks at exit.
+_ENDS = "OARLOCK_RANK_ENDS"
 
 
-def run(command: Sequence[str], is_module: bool) -> None:
+def run(command: Sequence[str], is_module: bool, was_asked_to_stop: Callable[[], bool]) -> None:
+    os.environ[_ENDS] = "together"
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
     faulthandler.enable()
@@ -31,7 +35,7 @@ def run(command: Sequence[str], is_module: bool) -> None:
             _run_file(os.path.abspath(command[0]))
     except SystemExit as request:
         if request.code not in (None, 0):
-            _note_failure(request, request.code if isinstance(request.code, int) else 1)
+            _note_failure(request.code if isinstance(request.code, int) else 1)
         raise
     except BaseException as error:
         frames = error.__traceback__
@@ -39,8 +43,11 @@ def run(command: Sequence[str], is_module: bool) -> None:
             frames = frames.tb_next
         code = 130 if isinstance(error, KeyboardInterrupt) else 1
         sys.excepthook(type(error), error.with_traceback(frames), frames)
-        _note_failure(error, code)
+        _note_failure(code)
         raise SystemExit(code) from None
+    finally:
+        if was_asked_to_stop():  # The signal may have cut another rank's collective short.
+            os.environ[_ENDS] = "alone"
 
 
 def _run_file(path: str) -> None:
@@ -50,9 +57,10 @@ def _run_file(path: str) -> None:
     exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(main))
 
 
-def _note_failure(error: BaseException, code: int) -> None:
-    sys.last_value = error  # As for any uncaught exception. The rank then leaves without waiting for the others.
-    sys.stdout.flush()
+def _note_failure(code: int) -> None:
+    os.environ[_ENDS] = "alone"
     watchdog = threading.Timer(_CLEANUP_SECONDS, os._exit, [code])
     watchdog.daemon = True
     watchdog.start()
+    with contextlib.suppress(OSError, ValueError):
+        sys.stdout.flush()

@@ -43,10 +43,13 @@ class Supervisor:
         self._deadline = float("inf")
 
     def run(self, arguments: Sequence[str], environment: Mapping[str, str]) -> int:
+        own_input = os.open(os.devnull, os.O_RDONLY) if sys.stdin is None else os.dup(0)
         # In a session of its own, so that Ctrl-C reaches the ranks once, through us.
         self._mpiexec = subprocess.Popen(
             arguments,
-            env=environment,
+            env={**environment, records.INPUT_VARIABLE: str(own_input)},
+            pass_fds=[own_input],
+            stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             start_new_session=True,
@@ -103,7 +106,7 @@ class Supervisor:
             self._console.flush(record.rank)
             code = self._codes[record.rank] = int(record.payload)
             if len(self._codes) == self._ranks:
-                self._end_within(0 if any(self._codes.values()) else _FAILURE_SECONDS)
+                self._end_within(0 if self._stopped_by or any(self._codes.values()) else _FAILURE_SECONDS)
             elif code and self._stopped_by is None:
                 self._end_within(_FAILURE_SECONDS)
 

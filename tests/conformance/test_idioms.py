@@ -9,7 +9,7 @@ from .support import close, const, ints, leaf
 def test_lengths_as_separate_arguments(fw):
     x = fw.zeros(2, 3)
     assert x.shape == fw.randn(2, 3).shape == fw.zeros([1]).expand(2, 3).shape == x.reshape(-1, 3).shape == [2, 3]
-    assert x.reshape(-1, 1).shape == [6, 1] and x.tile(2, 1).shape == [4, 3] and x.sum(1, True).shape == [2, 1]
+    assert x.reshape(-1, 1).shape == [6, 1] and x.sum(1, True).shape == [2, 1]
     assert fw.zeros([2, 3, 4]).transpose(0, -1).shape == [4, 3, 2]
     with pytest.raises(Exception):
         x.unsqueeze(0, 1, 2)

@@ -40,6 +40,14 @@ def test_all_reduce_in_every_dtype(dtype, count):
     assert tensor.dtype == dtype and np.array_equal(tensor, np.sum(values, axis=0, dtype=dtype))
 
 
+@pytest.mark.parametrize("reduction", [dist.ReduceOp.MAX, dist.ReduceOp.MIN])
+def test_a_nan_on_any_rank_wins(reduction):
+    tensor = ol.ones([SIZE])
+    tensor[RANK] = np.nan
+    dist.all_reduce(tensor, reduction)
+    assert tensor.isnan().all()
+
+
 def test_large_integers_stay_exact():
     tensor = ol.full([10_000], 2**60 + 1, "int64")
     dist.all_reduce(tensor)

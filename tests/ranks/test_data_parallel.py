@@ -192,11 +192,11 @@ def test_assigning_to_grad_and_holding_it():
     held = weight.grad
     check_a_step(replica, alone)
     assert ol.equal_all(held, weight.grad)
-    before = held.numpy()
+    before, flat = held.numpy(), weight.grad.detach().flatten()
     for model in (replica, alone):
         model.clear_gradients(set_to_zero=False)
     check_a_step(replica, alone, seed=1)
-    assert np.array_equal(held, before)
+    assert np.array_equal(held, before) and np.array_equal(flat, before.ravel())
 
 
 @either_buckets

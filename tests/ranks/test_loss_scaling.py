@@ -44,6 +44,19 @@ def test_what_the_loss_and_an_unwrapped_leaf_see(scaling_in_backward):
     assert_close(x.grad, [2 / SIZE if scaling_in_backward else 2])
 
 
+@pytest.mark.parametrize("scale", [lambda loss: loss, dist.scale_loss])
+def test_backward_in_two_stages(scale, scaling_in_backward):
+    replica, alone = ol.DataParallel(mlp(4, 5, 2)), mlp(4, 5, 2)
+    hidden = replica(rows(RANK, 4))
+    cut = hidden.detach()
+    cut.stop_gradient = False
+    scale(cut.square().mean()).backward()
+    hidden.flatten().backward(cut.grad.flatten())
+    dist.init_parallel_env(scale_loss=False)
+    alone(whole_batch(4)).square().mean().backward()
+    assert_same_gradients(replica, alone)
+
+
 def test_weights_give_the_mean_over_all_samples():
     replica, alone = ol.DataParallel(mlp(4, 5, 2)), mlp(4, 5, 2)
     batches = [rows(rank, 4, count=5 + 45 * rank) for rank in range(SIZE)]
@@ -77,4 +90,4 @@ def test_bad_weights():
 @several_ranks
 def test_scaling_twice_is_refused():
     with pytest.raises(RuntimeError, match="Scale it once"):
-        dist.scale_loss(dist.scale_loss(leaf(1)))
+        dist.scale_loss(dist.scale_loss(leaf(1)) / 2)

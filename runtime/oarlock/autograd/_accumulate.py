@@ -26,6 +26,7 @@ class Accumulation(Walk):
     """A pass started inside another one, by a hook, belongs to the outer pass: only that one finishes."""
 
     _is_outermost = True
+    _carried: Collection[Scope] = ()
 
     def accumulate(self, seeds: list[Tensor], retain_graph: bool) -> None:
         self.check()
@@ -38,6 +39,7 @@ class Accumulation(Walk):
         scopes: Collection[Scope] = self.scopes
         if slots.adjust_pass is not None:
             seeds, scopes = slots.adjust_pass(seeds, scopes)
+        self._carried = [scope for scope in scopes if scope.carries_over]
         watchers: list[Watcher] = []
         _running.watchers = watchers
         try:
@@ -72,5 +74,7 @@ class Accumulation(Walk):
         array = None if gradient is None else gradient._data
         if leaf.watcher is None:
             leaf.add(array)
+            if self._carried or leaf._loan is not None:
+                leaf.loan().scopes = self._carried
         else:
             leaf.watcher.deliver(leaf, array, self._is_outermost)

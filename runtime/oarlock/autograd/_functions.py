@@ -7,6 +7,7 @@ from typing import Any
 
 from ..core import slots
 from ..core.graph import Edge
+from ..core.leaf import Loan
 from ..core.memory import keep_freed_memory
 from ..core.tensor import Tensor, add_methods, require_tensor
 from ._accumulate import Accumulation
@@ -25,7 +26,11 @@ def backward(tensors: Tensors, grad_tensors: Seeds = None, retain_graph: bool = 
     keep_freed_memory()
     roots, seeds = _starts(tensors, grad_tensors, "backward", "grad_tensor")
     if roots:
-        Accumulation(roots).accumulate(seeds, retain_graph)
+        walk = Accumulation(roots)
+        for given in _listed(grad_tensors):
+            if given is not None and isinstance(given._version, Loan):
+                walk.scopes.update(given._version.scopes)
+        walk.accumulate(seeds, retain_graph)
 
 
 def grad(

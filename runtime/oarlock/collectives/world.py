@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Sequence
 
 from oarlock_comm import environment, job
-from oarlock_comm.group import Group as Channel
+from oarlock_comm.channel import Channel
 
 from ..core.random import set_replica
 from ..kernels.threads import share_cores

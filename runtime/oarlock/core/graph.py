@@ -39,10 +39,14 @@ class Spec(NamedTuple):
 class Version:
     """The in-place writes to one piece of memory, shared by every tensor that views it."""
 
-    __slots__ = ("__weakref__", "count", "history_changed_at", "written_at")
+    __slots__ = ("count", "history_changed_at", "written_at")
 
     def __init__(self) -> None:
         self.count = self.written_at = self.history_changed_at = 0
+
+    def admit(self, tensor: Tensor) -> None:
+        """Note that `tensor` views this memory."""
+        tensor._version = self
 
     def bump(self) -> None:
         self.count += 1
@@ -90,6 +94,8 @@ class Scope:
     watcher: Watcher | None = None
     # Whether random draws in the block differ from replica to replica.
     per_replica: ClassVar[bool] = False
+    # Whether a pass that starts from a `.grad` left by a pass through this scope counts as going through it too.
+    carries_over: ClassVar[bool] = False
 
     def __enter__(self) -> None:
         self._outer = mode.scopes

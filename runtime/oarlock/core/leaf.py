@@ -8,26 +8,41 @@ user holds the gradient, or a view of it, every change is made for real.
 from __future__ import annotations
 
 import weakref
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from .graph import Node, Version, Watcher
+from .graph import Node, Scope, Version, Watcher
 from .place import Array, place_of
 
 if TYPE_CHECKING:
     from .tensor import Tensor
 
 
+class Loan(Version):
+    """The version of a gradient's memory. It knows which tensors show that memory to the user."""
+
+    __slots__ = ("holders", "scopes")
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.holders: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+        self.scopes: Collection[Scope] = ()  # Those that carry over from the latest pass.
+
+    def admit(self, tensor: Tensor) -> None:
+        super().admit(tensor)
+        self.holders[id(tensor)] = tensor
+
+
 class Leaf(Node):
     """The end of the graph for one tensor, and the owner of its `.grad`."""
 
-    __slots__ = ("_lent", "_lent_version", "_place", "array", "exists", "filled", "unsynced", "watcher")
+    __slots__ = ("_loan", "_place", "array", "exists", "filled", "unsynced", "watcher")
 
     def __init__(self, like: Array) -> None:
         super().__init__((), ((like.shape, like.dtype),))
         self.scopes = ()
         self._place = place_of(like)
-        self._lent: weakref.ref[Tensor] | None = None
-        self._lent_version: weakref.ref[Version] | None = None
+        self._loan: Loan | None = None
         self.array: Array | None = None
         self.exists = False  # Whether `.grad` is other than None.
         self.filled = False  # Whether `array` holds it. If it exists and is not filled, it is zero.
@@ -68,7 +83,7 @@ class Leaf(Node):
 
     def zero(self) -> None:
         self.unsynced = False
-        if self._is_lent():
+        if self._loan is not None and self._holders():
             self.memory().fill(0)
             self.note_write()
         else:
@@ -80,7 +95,7 @@ class Leaf(Node):
 
     def restore(self, gradient: Array | None) -> None:
         """Put back what the array held, which None says was nothing."""
-        if gradient is None and not self._is_lent():
+        if gradient is None and not self._holders():
             self.filled = False
         else:
             self.memory()[...] = 0 if gradient is None else gradient
@@ -90,33 +105,27 @@ class Leaf(Node):
         old, self.array = self.array, array
         if self.filled:
             self.memory()[...] = old
-        if (lent := self.lent()) is not None:
-            lent._data = self.array
+        for holder in self._holders():
+            if holder._data is old:
+                holder._data = self.array
 
-    def lend(self, tensor: Tensor) -> None:
-        """Note that `tensor` shows this gradient to a user."""
-        version = self._lent_version() if self._lent_version is not None else None
-        tensor._version = version or Version()
-        self._lent, self._lent_version = weakref.ref(tensor), weakref.ref(tensor._version)
-
-    def lent(self) -> Tensor | None:
-        return None if self._lent is None else self._lent()
+    def loan(self) -> Loan:
+        if self._loan is None:
+            self._loan = Loan()
+        return self._loan
 
     def note_write(self) -> None:
-        if self._lent_version is not None and (version := self._lent_version()) is not None:
-            version.bump()
+        if self._loan is not None:
+            self._loan.bump()
 
-    def _is_lent(self) -> bool:
-        return self._lent_version is not None and self._lent_version() is not None
+    def _holders(self) -> list[Tensor]:
+        return [] if self._loan is None else list(self._loan.holders.values())
 
     def _end_loan(self) -> None:
-        """Leave the old gradient to whoever holds it: the array itself, or a copy if that is in a bucket."""
-        if not self._is_lent():
-            return
-        if self.watcher is None:
-            self.array = None
-        else:
-            if (lent := self.lent()) is not None:
-                lent._data, lent._version = lent._data.copy(), None
-            self.note_write()
-        self._lent = self._lent_version = None
+        """Leave the old gradient to whoever holds it: the array itself, or copies if that is in a bucket."""
+        for holder in self._holders():
+            if self.watcher is None:
+                self.array = None
+            else:
+                holder._data = holder._data.copy()
+        self._loan = None

@@ -139,7 +139,7 @@ class Op:
         if False in stopped and mode.grad_enabled:
             self._join_graph(inputs, tuple(stopped), outputs, attrs)
         if self._is_view and recorder is None and namespace_of(result).may_share_memory(result, arrays[0]):
-            outputs[0]._version = inputs[0]._shared_version()
+            inputs[0]._shared_version().admit(outputs[0])
         return outputs if type(result) is list else outputs[0]
 
     def run(self, arrays: Sequence[Array], attrs: dict[str, Any]) -> Any:

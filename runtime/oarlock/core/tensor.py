@@ -186,10 +186,8 @@ class Tensor:
         leaf = self._leaf
         if leaf is None or not leaf.exists:
             return None
-        gradient = leaf.lent()
-        if gradient is None:
-            gradient = wrap(leaf.value())
-            leaf.lend(gradient)
+        gradient = wrap(leaf.value())
+        leaf.loan().admit(gradient)
         return gradient
 
     @grad.setter
@@ -218,7 +216,7 @@ class Tensor:
     def detach(self) -> Tensor:
         """A constant that shares this tensor's memory."""
         alias = wrap(self._data)
-        alias._version = self._shared_version()
+        self._shared_version().admit(alias)
         return alias
 
     def register_hook(self, hook: Hook) -> HookHandle:

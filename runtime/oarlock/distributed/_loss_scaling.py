@@ -12,6 +12,7 @@ from collections.abc import Collection
 
 import numpy as np
 
+from ..autograd._walk import Walk
 from ..collectives.world import Group, get_world_size, resolve
 from ..core.graph import Scope
 from ..core.op import Kind, op
@@ -25,6 +26,8 @@ from ..ops.specs import like_input
 
 class Scaled(Scope):
     __slots__ = ("ranks",)
+
+    carries_over = True
 
     def __init__(self, ranks: int) -> None:
         self.ranks = ranks
@@ -81,7 +84,7 @@ def scale_loss_within(group: Group | None, loss: Tensor, weight: float | Tensor 
         if channel is not None:
             channel.all_reduce(weights, kind="scale_loss")
         total = float(weights)
-    if any(isinstance(scope, Scaled) for scope in (loss._edge[0].scopes if loss._edge else ())):
+    if any(isinstance(scope, Scaled) for scope in (Walk([loss._edge]).scopes if loss._edge else ())):
         raise RuntimeError("This loss has already been through scale_loss. Scale it once.")
     if ranks == 1 and own:
         return loss

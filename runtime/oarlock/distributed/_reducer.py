@@ -70,6 +70,7 @@ class Reducer:
 
         # The pass under way. `_active` is None in a local pass, and between passes.
         self._active: Buckets | None = None
+        self._signature = guard.Signature(f"the backward pass of {self._name}")
         self._gain = 1
         self._forwards: list[Forward] = []
         self._awaited: list[int] = []
@@ -147,7 +148,7 @@ class Reducer:
             buckets = self._lay_out(leaves)
         self._awaited = [sum([leaf in leaves for leaf in bucket]) for bucket in self._members]
         self._started, self._untouched = 0, {}
-        self._signature = guard.Signature(f"the backward pass of {self._name}", self._updates)
+        self._signature = guard.Signature(self._signature.kind, self._updates)
         self._active = buckets
         buckets.begin(guard.digest(self._signature))
 

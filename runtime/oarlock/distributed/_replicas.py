@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Sequence
 
 from oarlock_comm import guard
-from oarlock_comm.group import Group as Channel
+from oarlock_comm.channel import Channel
 
 from ..collectives.calls import broadcast
 from ..collectives.world import Group, resolve

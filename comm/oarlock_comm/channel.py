@@ -1,4 +1,4 @@
-"""A group of ranks with its own numbered sequence of guarded collectives."""
+"""What a group of ranks talks through: its own numbered sequence of guarded collectives."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def _pickled(value: object) -> np.ndarray:
     return np.frombuffer(bytearray(cloudpickle.dumps(value)), np.uint8)
 
 
-class Group:
+class Channel:
     """`ranks` are the members' ranks in the whole job. `rank` and every root are positions among them."""
 
     def __init__(self, transport: Transport, ranks: Sequence[int], rank: int) -> None:
@@ -151,12 +151,12 @@ class Group:
         self._run(signature, meet)
         return rows
 
-    def split(self, members: Sequence[int], timeout: float) -> Group | None:
+    def split(self, members: Sequence[int], timeout: float) -> Channel | None:
         """A group of the given positions, or None outside it. All ranks of this group call it."""
         ranks = tuple(self.ranks[member] for member in members)
         position = members.index(self.rank) if self.rank in members else None
         transport = self._run(Signature("new_group", members=ranks), self.transport.split, position, timeout)
-        return None if transport is None or position is None else Group(transport, ranks, position)
+        return None if transport is None or position is None else Channel(transport, ranks, position)
 
     def leave(self) -> None:
         """Wait until all ranks leave. One that enters a collective instead is told that this one has gone."""
