@@ -333,6 +333,17 @@ def test_an_exception_under_plain_mpiexec_ends_the_job_too(tmp_path):
     assert job.returncode != 0 and "ZeroDivisionError" in job.stderr
 
 
+def test_ranks_under_plain_mpiexec_share_the_cores(tmp_path):
+    body = """
+        import threadpoolctl
+        dist.init_parallel_env()
+        os.write(1, f"{threadpoolctl.threadpool_info()[0]['num_threads']} ".encode())
+    """
+    command = [*mpiexec.local_starter(mpiexec.find(), 2), sys.executable, write_script(tmp_path, body)]
+    job = run(*command, env=mpiexec.environment(2, None) | NO_THREAD_SETTINGS)
+    assert job.stdout.split() == [str(cores.share_of_cores(2))] * 2
+
+
 def test_ranks_of_a_foreign_launcher_do_not_train_alone(tmp_path):
     settings = mpiexec.environment(1, None) | {"PADDLE_TRAINER_ID": "0", "PADDLE_TRAINERS_NUM": "2"}
     job = run(sys.executable, write_script(tmp_path, "dist.init_parallel_env()"), env=settings)
