@@ -85,7 +85,7 @@ def main() -> None:
     os.environ.update(WORLD_SIZE=size, PADDLE_TRAINERS_NUM=size)
 
     (out, child_out), (err, child_err) = os.pipe(), os.pipe()
-    line, child_line = socket.socketpair()
+    line, child_line = socket.socketpair()  # The keeper holds both ends, so its own never reads as closed.
     signal.pthread_sigmask(signal.SIG_BLOCK, _FORWARDED)
     child = os.fork()
     if child:
