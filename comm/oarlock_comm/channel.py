@@ -58,8 +58,7 @@ class Channel:
         raise RuntimeError("An earlier collective was cut short, so the ranks are out of step. Restart the job.")
 
     def _run(self, signature: Signature, collective: Callable[..., _Result], *args: Any) -> _Result:
-        if self._is_open or _is_forked:
-            self.require_usable()
+        self.require_usable()
         with self._in_use:
             self._number += 1
             self._is_open = True

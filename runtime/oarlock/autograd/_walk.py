@@ -113,19 +113,27 @@ class Walk:
                     gradient = slots.fit(gradient, shape, dtype)
             if type(node) is Leaf:
                 uses_left[node] -= 1
-                if not (uses_left[node] or node.hooks or node in pending):
+                if not uses_left[node]:
+                    if node.hooks or node in pending:
+                        gradient = self._total_for(node, gradient)
                     self.reached_leaf(node, gradient)
                     continue
             if gradient is not None:
-                if node not in pending:
-                    pending[node] = [None] * len(node.outputs)
-                earlier = pending[node][output]
-                pending[node][output] = gradient if earlier is None else slots.add(earlier, gradient)
-            if type(node) is Leaf and not uses_left[node]:
-                gradients = pending.pop(node, [None])
-                if node.hooks:
-                    self._run_hooks(node, gradients)
-                self.reached_leaf(node, gradients[0])
+                self._hold(node, output, gradient)
+
+    def _hold(self, node: Node, output: int, gradient: Tensor) -> None:
+        held = self._gradients.setdefault(node, [None] * len(node.outputs))
+        earlier = held[output]
+        held[output] = gradient if earlier is None else slots.add(earlier, gradient)
+
+    def _total_for(self, leaf: Leaf, last: Tensor | None) -> Tensor | None:
+        """The sum of all that a leaf was sent, as its hooks leave it."""
+        if last is not None:
+            self._hold(leaf, 0, last)
+        gradients = self._gradients.pop(leaf, [None])
+        if leaf.hooks:
+            self._run_hooks(leaf, gradients)
+        return gradients[0]
 
     def _run_hooks(self, node: Node, gradients: list[Tensor | None]) -> None:
         self._ran_hooks = True

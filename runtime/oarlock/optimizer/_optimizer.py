@@ -154,9 +154,8 @@ class Optimizer:
                 traits = self._traits(entry)
                 if (traits, entry.steps) != latest:  # Neighbours are nearly always alike.
                     latest, (multiplier, decay, shrink) = (traits, entry.steps), traits
-                    l1 = decay._coeff if isinstance(decay, L1Decay) else 0
-                    l2 = 0 if isinstance(decay, L1Decay) else decay._coeff if isinstance(decay, L2Decay) else decay
-                    row = self._settings(Step(entry.options, entry.steps + 1, rate * multiplier, l2 or 0, shrink))
+                    l1, l2 = _coefficients(decay)
+                    row = self._settings(Step(entry.options, entry.steps + 1, rate * multiplier, l2, shrink))
                 if l1:
                     gradient = gradient + l1 * namespace_of(gradient).sign(parameter._data)
                 settings.append(row)
@@ -271,6 +270,13 @@ class Optimizer:
             if slot not in arrays or arrays[slot].shape != shape:
                 raise ValueError(f"The state lacks {keys[slot]} of shape {list(shape)}. Is it another model's?")
         return arrays
+
+
+def _coefficients(decay: Decay) -> tuple[float, float]:
+    """The L1 and the L2 coefficient. A plain number is L2."""
+    if isinstance(decay, L1Decay):
+        return decay._coeff, 0
+    return 0, decay._coeff if isinstance(decay, L2Decay) else decay or 0
 
 
 def _as_rate(value: object) -> float:
