@@ -5,7 +5,7 @@ import pytest
 
 import oarlock as ol
 import oarlock.distributed  # Its ops, and those of nn, register on import.
-from oarlock.core.op import REGISTRY, Effect
+from oarlock.core.op import REGISTRY, Effect, depends_on_values
 from oarlock.core.tensor import wrap
 from oarlock.static._program import Program
 
@@ -19,7 +19,7 @@ CASES = [
 DIFFERENTIABLE = [
     case for case in CASES if case.values[0].rules and any(d.kind == "float" for d in case.values[1].inputs)
 ]
-RECORDABLE = [case for case in CASES if case.values[0].name != "nonzero"]
+RECORDABLE = [case for case in CASES if case.values[0].infer is not depends_on_values]
 
 
 def draw(sample, dtype):
@@ -79,7 +79,7 @@ def test_every_op_has_samples():
     assert len(REGISTRY) > 60 and all(op.samples for op in REGISTRY.values())
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32", "float64"])
 @pytest.mark.parametrize("op, sample", RECORDABLE)
 def test_shape_rule_predicts_the_result(op, sample, dtype, either_kernels):
     tensors = as_inputs(draw(sample, dtype))

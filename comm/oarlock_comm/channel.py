@@ -16,6 +16,8 @@ from .transport import AVG, MAX, MIN, PROD, REDUCTION_NAMES, SUM, Buckets, Bucke
 
 _Result = TypeVar("_Result")
 
+_FLOATING = "fV"  # Kinds of dtype. bfloat16 has the second.
+
 _is_forked = False
 
 
@@ -80,13 +82,13 @@ class Channel:
     def all_reduce(self, array: np.ndarray, reduction: int = SUM, kind: str = "all_reduce") -> None:
         """Reduce in place. Every rank gets the same bits."""
         dtype = array.dtype
-        if reduction == AVG and dtype.kind != "f":
+        if reduction == AVG and dtype.kind not in _FLOATING:
             raise TypeError(f"ReduceOp.AVG needs floats, not {dtype}. Cast first, or use SUM and divide.")
         signature = Signature(kind, None, dtype, array.shape, REDUCTION_NAMES[reduction])
         values: np.ndarray
         if dtype.kind == "b":
             values, reduction = array.astype(np.uint8).ravel(), MIN if reduction in (MIN, PROD) else MAX
-        elif dtype.kind == "f" and dtype.itemsize < 4:
+        elif dtype.kind in _FLOATING and dtype.itemsize < 4:
             values = array.astype(np.float32).ravel()
         else:
             values = array.ravel()

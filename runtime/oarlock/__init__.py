@@ -7,6 +7,7 @@ from oarlock_launch import __version__
 
 from . import autograd
 from .autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
+from .core.dtypes import as_dtype as _as_dtype
 from .core.dtypes import bool_ as bool
 from .core.dtypes import (
     float16,
@@ -23,259 +24,73 @@ from .core.dtypes import (
 from .core.place import CPUPlace, get_device, set_device
 from .core.random import seed
 from .core.tensor import Tensor
-from .ops.arithmetic import (
-    add,
-    add_n,
-    clip,
-    divide,
-    floor_divide,
-    maximum,
-    minimum,
-    mod,
-    multiply,
-    neg,
-    pow,
-    remainder,
-    scale,
-    subtract,
-)
-from .ops.casting import cast, clone
-from .ops.creation import (
-    arange,
-    empty,
-    empty_like,
-    eye,
-    full,
-    full_like,
-    is_tensor,
-    linspace,
-    numel,
-    ones,
-    ones_like,
-    to_tensor,
-    zeros,
-    zeros_like,
-)
-from .ops.elementwise import (
-    abs,
-    ceil,
-    cos,
-    erf,
-    exp,
-    expm1,
-    floor,
-    log,
-    log1p,
-    reciprocal,
-    rsqrt,
-    sign,
-    sin,
-    sqrt,
-    square,
-    tanh,
-)
-from .ops.in_place import assign
-from .ops.indexing import gather, index_select, nonzero, take_along_axis
-from .ops.joining import chunk, concat, split, stack, unbind
-from .ops.logic import (
-    bitwise_and,
-    bitwise_not,
-    bitwise_or,
-    bitwise_xor,
-    equal,
-    greater_equal,
-    greater_than,
-    isfinite,
-    isinf,
-    isnan,
-    less_equal,
-    less_than,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    not_equal,
-    where,
-)
-from .ops.products import bmm, dot, matmul, mm
-from .ops.random import normal, rand, randint, randn, randperm, uniform
-from .ops.reductions import (
-    all,
-    allclose,
-    any,
-    argmax,
-    argmin,
-    equal_all,
-    isclose,
-    logsumexp,
-    max,
-    mean,
-    min,
-    prod,
-    std,
-    sum,
-    var,
-)
-from .ops.shapes import broadcast_to, expand, expand_as, flatten, reshape, squeeze, t, tile, transpose, unsqueeze
+from .ops.arithmetic import *
+from .ops.casting import *
+from .ops.contraction import *
+from .ops.creation import *
+from .ops.diagonals import *
+from .ops.elementwise import *
+from .ops.gathering import *
+from .ops.in_place import *
+from .ops.indexing import *
+from .ops.joining import *
+from .ops.logic import *
+from .ops.methods import *
+from .ops.moving import *
+from .ops.products import *
+from .ops.random import *
+from .ops.reductions import *
+from .ops.repeating import *
+from .ops.scans import *
+from .ops.shapes import *
+from .ops.sorting import *
+from .ops.statistics import *
+from .ops.trigonometry import *
 
 if _typing.TYPE_CHECKING:
-    from . import distributed, io, nn, optimizer, regularizer, vision
+    from . import amp, device, distributed, io, linalg, metric, nn, optimizer, regularizer, testing, utils, vision
+    from ._files import load, save
     from .distributed import DataParallel
     from .nn._parameter import ParamAttr, create_parameter
+    from .nn._summary import summary
 else:
     # The upper layers load on first use, so the import stays quick however large they grow.
-    _HOMES = {"DataParallel": ".distributed", "ParamAttr": ".nn._parameter", "create_parameter": ".nn._parameter"}
+    _PACKAGES = [
+        "amp",
+        "device",
+        "distributed",
+        "io",
+        "linalg",
+        "metric",
+        "nn",
+        "optimizer",
+        "regularizer",
+        "testing",
+        "utils",
+        "vision",
+    ]
+    _HOMES = {
+        "DataParallel": ".distributed",
+        "ParamAttr": ".nn._parameter",
+        "create_parameter": ".nn._parameter",
+        "load": "._files",
+        "save": "._files",
+        "summary": ".nn._summary",
+    }
 
     def __getattr__(name: str) -> object:
-        if name not in __all__:
+        if name == "bfloat16":
+            value = _as_dtype(name)
+        elif name in _HOMES:
+            value = getattr(_importlib.import_module(_HOMES[name], __name__), name)
+        elif name in _PACKAGES:
+            value = _importlib.import_module(f".{name}", __name__)
+        else:
             raise AttributeError(f"module 'oarlock' has no attribute {name!r}")
-        module = _importlib.import_module(_HOMES.get(name, f".{name}"), __name__)
-        return globals().setdefault(name, getattr(module, name) if name in _HOMES else module)
+        return globals().setdefault(name, value)
 
     def __dir__() -> list[str]:
         return __all__
 
-
-__all__ = [
-    "CPUPlace",
-    "DataParallel",
-    "ParamAttr",
-    "Tensor",
-    "__version__",
-    "abs",
-    "add",
-    "add_n",
-    "all",
-    "allclose",
-    "any",
-    "arange",
-    "argmax",
-    "argmin",
-    "assign",
-    "autograd",
-    "bitwise_and",
-    "bitwise_not",
-    "bitwise_or",
-    "bitwise_xor",
-    "bmm",
-    "bool",
-    "broadcast_to",
-    "cast",
-    "ceil",
-    "chunk",
-    "clip",
-    "clone",
-    "concat",
-    "cos",
-    "create_parameter",
-    "distributed",
-    "divide",
-    "dot",
-    "empty",
-    "empty_like",
-    "enable_grad",
-    "equal",
-    "equal_all",
-    "erf",
-    "exp",
-    "expand",
-    "expand_as",
-    "expm1",
-    "eye",
-    "flatten",
-    "float16",
-    "float32",
-    "float64",
-    "floor",
-    "floor_divide",
-    "full",
-    "full_like",
-    "gather",
-    "get_default_dtype",
-    "get_device",
-    "grad",
-    "greater_equal",
-    "greater_than",
-    "index_select",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "io",
-    "is_grad_enabled",
-    "is_tensor",
-    "isclose",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "less_equal",
-    "less_than",
-    "linspace",
-    "log",
-    "log1p",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "logsumexp",
-    "matmul",
-    "max",
-    "maximum",
-    "mean",
-    "min",
-    "minimum",
-    "mm",
-    "mod",
-    "multiply",
-    "neg",
-    "nn",
-    "no_grad",
-    "nonzero",
-    "normal",
-    "not_equal",
-    "numel",
-    "ones",
-    "ones_like",
-    "optimizer",
-    "pow",
-    "prod",
-    "rand",
-    "randint",
-    "randn",
-    "randperm",
-    "reciprocal",
-    "regularizer",
-    "remainder",
-    "reshape",
-    "rsqrt",
-    "scale",
-    "seed",
-    "set_default_dtype",
-    "set_device",
-    "set_grad_enabled",
-    "sign",
-    "sin",
-    "split",
-    "sqrt",
-    "square",
-    "squeeze",
-    "stack",
-    "std",
-    "subtract",
-    "sum",
-    "t",
-    "take_along_axis",
-    "tanh",
-    "tile",
-    "to_tensor",
-    "transpose",
-    "uint8",
-    "unbind",
-    "uniform",
-    "unsqueeze",
-    "var",
-    "vision",
-    "where",
-    "zeros",
-    "zeros_like",
-]
+    _eager = [name for name in globals() if not name.startswith("_") and name not in ("core", "kernels", "ops")]
+    __all__ = sorted([*_eager, *_PACKAGES, *_HOMES, "__version__", "bfloat16"])

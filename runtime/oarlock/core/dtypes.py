@@ -1,4 +1,8 @@
-"""Element types. They are NumPy's own dtype objects, which other array libraries share."""
+"""Element types. They are NumPy's own dtype objects, which other array libraries share.
+
+bfloat16 comes from ml_dtypes, which can take seconds to import, so it loads when it is first named. Its kind
+is "V", not "f": ask `is_floating`.
+"""
 
 from __future__ import annotations
 
@@ -34,12 +38,32 @@ def as_dtype(spelling: DTypeLike | None, fallback: DType | None = None) -> DType
     try:
         return _BY_SPELLING[spelling]
     except (KeyError, TypeError):
+        if getattr(spelling, "__name__", str(spelling)) == "bfloat16":
+            return _load_bfloat16()
         names = ", ".join(dtype.name for dtype in _SUPPORTED)
-        raise TypeError(f"{spelling!r} is not a supported dtype. Use one of: {names}.") from None
+        raise TypeError(f"{spelling!r} is not a supported dtype. Use one of: {names}, bfloat16.") from None
+
+
+def _load_bfloat16() -> DType:
+    import ml_dtypes
+
+    dtype = np.dtype(ml_dtypes.bfloat16)
+    _BY_SPELLING.update(dict.fromkeys((dtype, dtype.name, dtype.type), dtype))
+    return dtype
 
 
 def is_floating(dtype: DType) -> bool:
-    return dtype.kind == "f"
+    return dtype.kind in "fV"
+
+
+def is_half(dtype: DType) -> bool:
+    """Whether it is float16 or bfloat16."""
+    return dtype.char in "eE"
+
+
+def wider(first: DType, second: DType) -> DType:
+    """The narrowest dtype that holds both."""
+    return float32 if first != second and is_half(first) and is_half(second) else np.promote_types(first, second)
 
 
 def get_default_dtype() -> str:
@@ -52,5 +76,5 @@ def set_default_dtype(d: DTypeLike) -> None:
     global _default
     dtype = as_dtype(d)
     if not is_floating(dtype):
-        raise TypeError(f"The default dtype must be float16, float32 or float64, not {dtype}.")
+        raise TypeError(f"The default dtype must be a floating one, such as float32, not {dtype}.")
     _default = dtype

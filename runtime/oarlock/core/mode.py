@@ -17,6 +17,8 @@ class _Mode(threading.local):
         self.grad_enabled = True
         # Takes an op instead of running it, and returns stand-ins for its results.
         self.recorder: Callable[[Op, Sequence[Tensor], dict[str, Any]], Any] | None = None
+        # Casts an op's inputs before it runs or is recorded.
+        self.autocast: Callable[[Op, Sequence[Tensor]], Sequence[Tensor]] | None = None
         # Every graph node made now is stamped with these.
         self.scopes: tuple[Scope, ...] = ()
 

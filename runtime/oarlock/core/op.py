@@ -3,6 +3,8 @@
 An op takes tensors by position and attributes by keyword. Its reference works on arrays, with their
 library as `xp`. Its gradient rules work on tensors, so they can be recorded and differentiated in turn.
 A native kernel is a faster route to either, and may decline any call by returning None.
+
+Only views see 16-bit floats. For every other op, dispatch widens them to float32 and rounds the result.
 """
 
 from __future__ import annotations
@@ -15,10 +17,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .dtypes import DType
+from .dtypes import DType, float32, is_half
 from .graph import Edge, Node, Shape, Spec, any_write_since
 from .mode import mode
-from .place import Array, as_place, namespace_of
+from .place import CPU, Array, Namespace, as_place, common_place, namespace_of
 from .samples import Sample
 from .tensor import Tensor, require_tensor, wrap
 
@@ -42,6 +44,15 @@ class Effect(enum.Flag):
 
     NONE = 0
     RANDOM = enum.auto()
+
+
+class Precision(enum.Enum):
+    """The floating type that an op runs in under `amp.auto_cast`."""
+
+    FOLLOW = enum.auto()  # That of its widest input.
+    LOW = enum.auto()  # 16 bits: products.
+    FULL = enum.auto()  # float32 at level O1: what overflows or sums many terms.
+    KEEP = enum.auto()  # Its inputs are never cast.
 
 
 class _Kernels:
@@ -90,11 +101,12 @@ class Op:
         kind: Kind,
         samples: Sequence[Sample],
         effects: Effect,
+        precision: Precision,
         kernel: Kernel | None,
     ) -> None:
         self.name = reference.__name__.lstrip("_")
         self.reference, self.infer, self.kind = reference, infer, kind
-        self.samples, self.effects, self.kernel = samples, effects, kernel
+        self.samples, self.effects, self.precision, self.kernel = samples, effects, precision, kernel
         self.rules: list[Rule] = []
         self._is_view = kind is Kind.VIEW
         self._plans: dict[tuple[bool, ...], _Plan] = {}
@@ -124,6 +136,8 @@ class Op:
 
     def __call__(self, *inputs: Tensor, **attrs: Any) -> Any:
         """Run or record the op. The result is a tensor, or a list if the reference returns one."""
+        if mode.autocast is not None:
+            inputs = tuple(mode.autocast(self, [require_tensor(tensor, self.name) for tensor in inputs]))
         arrays, stopped = [], []
         try:
             for tensor in inputs:
@@ -144,19 +158,42 @@ class Op:
 
     def run(self, arrays: Sequence[Array], attrs: dict[str, Any]) -> Any:
         """The result on plain arrays, by the kernel if it accepts them, or else by the reference."""
-        on_host = bool(arrays) and type(arrays[0]) is np.ndarray
+        for array in arrays:
+            if type(array) is not np.ndarray or array.dtype.char in "eE":
+                return self._run_anywhere(arrays, attrs)
+        if not arrays:
+            return self._run_anywhere(arrays, attrs)
+        return self._compute(np, self.kernel, arrays, attrs)
+
+    def _run_anywhere(self, arrays: Sequence[Array], attrs: dict[str, Any]) -> Any:
+        """For 16-bit floats, other places, and ops without inputs, which have a `place` attribute."""
+        place = common_place(arrays, self.name) if arrays else as_place(attrs.get("place"))
+        xp, kernel = place._namespace, self.kernel if place is CPU else None
+        if self._is_view or not any(is_half(array.dtype) for array in arrays):
+            return self._compute(xp, kernel, arrays, attrs)
+        specs = None if self.infer is depends_on_values else self.result_specs(_specs_of(arrays), attrs)
+        wide = [array.astype(float32) if is_half(array.dtype) else array for array in arrays]
+        result = self._compute(xp, kernel, wide, attrs)
+        if specs is None:
+            return result
+        if isinstance(specs, list):
+            return [_rounded(part, spec.dtype) for part, spec in zip(result, specs, strict=True)]
+        return _rounded(result, specs.dtype)
+
+    def _compute(self, xp: Namespace, kernel: Kernel | None, arrays: Sequence[Array], attrs: dict[str, Any]) -> Any:
         try:
-            if self.kernel is not None and on_host and kernels.enabled:
-                result = quiet_context().run(self.kernel, *arrays, **attrs)
+            if kernel is not None and kernels.enabled:
+                result = quiet_context().run(kernel, *arrays, **attrs)
                 if result is not None:
                     return result
-            xp = np if on_host else namespace_of(arrays[0]) if arrays else as_place(None)._namespace
             result = quiet_context().run(self.reference, xp, *arrays, **attrs)
         except (ValueError, TypeError, IndexError) as error:
             # The shape rule is too slow to run on every call, but it explains a failure best.
-            specs = [Spec(array.shape, array.dtype) for array in arrays]
-            self.result_specs(specs, attrs)
-            raise self._complaint(specs, error) from None
+            if self.infer is not depends_on_values:
+                self.result_specs(_specs_of(arrays), attrs)
+            raise self._complaint(_specs_of(arrays), error) from None
+        if type(result) is list:
+            return [np.asarray(part) if isinstance(part, np.generic) else part for part in result]
         return np.asarray(result) if isinstance(result, np.generic) else result
 
     def result_specs(self, inputs: Sequence[Spec], attrs: dict[str, Any]) -> Spec | list[Spec]:
@@ -190,7 +227,7 @@ class Op:
         for index, output in enumerate(outputs):
             data = output._data
             specs.append((data.shape, data.dtype))
-            if data.dtype.kind == "f":
+            if data.dtype.kind in "fV":
                 output._edge, output._stop_gradient = (node, index), False
 
     def _plan(self, stopped: tuple[bool, ...]) -> _Plan:
@@ -212,12 +249,26 @@ class Op:
         return f"<op {self.name}>"
 
 
+def _specs_of(arrays: Sequence[Array]) -> list[Spec]:
+    return [Spec(array.shape, array.dtype) for array in arrays]
+
+
+def _rounded(array: Array, dtype: DType) -> Array:
+    return quiet_context().run(array.astype, dtype, copy=False)
+
+
+def depends_on_values(*_: Spec, **__: Any) -> Spec:
+    """The shape rule of an op such as `nonzero`. Such an op gives positions, not floats."""
+    raise ValueError("the result's shape depends on the values, so it cannot be recorded.")
+
+
 def op(
     *,
     infer: Callable[..., Spec | list[Spec]],
     kind: Kind,
     samples: Sequence[Sample],
     effects: Effect = Effect.NONE,
+    precision: Precision = Precision.FOLLOW,
     kernel: Kernel | None = None,
 ) -> Callable[[Callable[..., Any]], Op]:
     """Define an op from its array reference, `reference(xp, *inputs, **attrs)`.
@@ -227,7 +278,7 @@ def op(
     """
 
     def define(reference: Callable[..., Any]) -> Op:
-        definition = Op(reference, infer, kind, samples, effects, kernel)
+        definition = Op(reference, infer, kind, samples, effects, precision, kernel)
         if REGISTRY.setdefault(definition.name, definition) is not definition:
             raise ValueError(f"There is already an op named {definition.name}. Rename the new one.")
         return definition
@@ -280,7 +331,7 @@ class OpNode(Node):
                 edge = edges[inputs]
                 if edge is None:
                     continue
-                if kernel is not None and native and type(dy._data) is np.ndarray:
+                if kernel is not None and native and type(dy._data) is np.ndarray and dy._data.dtype.char in "fd":
                     arguments = [vacancies.get(edge[0]), dy._data]
                     for position, name in enumerate(reads):
                         arguments.append(saved[name]._data if reads_tensor[position] else saved[name])

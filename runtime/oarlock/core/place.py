@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -63,6 +64,24 @@ def as_place(place: Place | str | None) -> Place:
 
 def place_of(array: Array) -> Place:
     return PLACE_OF_ARRAY_TYPE.get(type(array), _current)
+
+
+def common_place(arrays: Sequence[Array], caller: str) -> Place:
+    places = list(dict.fromkeys(map(place_of, arrays)))
+    if len(places) > 1:
+        raise ValueError(
+            f"{caller} got tensors on {places[0]} and on {places[1]}. Move them to one place, e.g. with to()."
+        )
+    return places[0]
+
+
+def refuse(bad: Array, complaint: str, values: Array, kind: type[Exception] = ValueError) -> None:
+    """Raise if the mask `bad` holds anywhere. In `complaint`, {} stands for the first such one of `values`.
+
+    References check values through this, because a device must not stop to tell the host.
+    """
+    if bad.any():
+        raise kind(complaint.format(values[bad].ravel()[0]))
 
 
 def namespace_of(array: Array) -> Namespace:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .dtypes import as_dtype
 from .graph import Shape
 
 
@@ -20,7 +21,7 @@ class Draw(NamedTuple):
     def make(self, generator: np.random.Generator, float_dtype: str) -> np.ndarray:
         values = generator.uniform(self.low, self.high, self.shape)
         if self.kind == "float":
-            return np.asarray(values, float_dtype)
+            return np.asarray(values, as_dtype(float_dtype))
         return np.asarray(np.floor(values), self.kind)
 
 

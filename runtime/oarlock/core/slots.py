@@ -16,6 +16,8 @@ clone: Callable[[Tensor], Tensor]
 full: Callable[[Shape, float, DType], Tensor]
 # Undoes broadcasting and promotion: sums a gradient down to a shape, and casts it.
 fit: Callable[[Tensor, Shape, DType], Tensor]
+# Gives a result's values and history to the tensor that a caller passed as `out`, and returns that.
+write_out: Callable[[Tensor, Tensor], Tensor]
 
 # Filled by `init_parallel_env(scale_loss=True)`. It takes the gradients that a backward pass starts from
 # and the scopes that the pass goes through, and returns both as they should be.

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import names
-from .dtypes import DType, DTypeLike, as_dtype, float64, is_floating
+from .dtypes import DType, DTypeLike, as_dtype, float64, is_floating, is_half
 from .graph import Edge, Hook, HookHandle, Spec, Version
 from .leaf import Leaf
 from .place import PLACE_OF_ARRAY_TYPE, Array, Place, as_place, place_of
@@ -333,7 +333,7 @@ def as_array(data: object, dtype: DTypeLike | None, place: Place | str | None) -
             host = np.asarray(data)
         except ValueError as error:
             raise ValueError(f"A tensor needs rows of equal length: {error}") from None
-        if host.dtype.kind not in "biuf":
+        if host.dtype.kind not in "biuf" and not is_half(host.dtype):
             raise TypeError(f"A tensor holds real numbers, but this {type(data).__name__} holds {host.dtype}.")
         if dtype is None and host.dtype == float64 and not isinstance(data, np.generic):
             dtype = as_dtype(None)

@@ -1,10 +1,12 @@
 """Layers, their containers, and gradient clipping."""
 
-from . import functional, initializer
+from . import _sequence, _spatial, functional, initializer
 from ._clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
 from ._containers import LayerDict, LayerList, ParameterDict, ParameterList, Sequential
 from ._layer import Layer
 from ._linear import Linear
+from ._sequence import *
+from ._spatial import *
 from ._stateless import (
     ELU,
     GELU,
@@ -66,3 +68,4 @@ __all__ = [
     "functional",
     "initializer",
 ]
+__all__ += _sequence.__all__ + _spatial.__all__

@@ -1,5 +1,7 @@
 """The functions behind the layers."""
 
+from ..ops import attention as _attention
+from ..ops import spatial as _spatial
 from ..ops.activations import (
     dropout,
     elu,
@@ -14,6 +16,7 @@ from ..ops.activations import (
     softmax,
     softplus,
 )
+from ..ops.attention import *
 from ..ops.elementwise import tanh
 from ..ops.losses import (
     binary_cross_entropy,
@@ -26,6 +29,7 @@ from ..ops.losses import (
     smooth_l1_loss,
 )
 from ..ops.products import linear
+from ..ops.spatial import *
 
 __all__ = [
     "binary_cross_entropy",
@@ -51,3 +55,4 @@ __all__ = [
     "softplus",
     "tanh",
 ]
+__all__ += _attention.__all__ + _spatial.__all__

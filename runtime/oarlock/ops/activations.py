@@ -163,7 +163,7 @@ def dropout(
     if p == 0 or (upscale and not training):
         return x if name is None else clone(x, name)
     if training:
-        keep = keep_mask(tuple(length if each in axes else 1 for each, length in enumerate(x.shape)), p)
+        keep = keep_mask(tuple(length if each in axes else 1 for each, length in enumerate(x.shape)), p, x.place)
         result = where(keep, x * (1 / (1 - p)) if upscale and p < 1 else x, 0)
     else:
         result = x * (1 - p)

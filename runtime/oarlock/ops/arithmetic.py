@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
+from ..core.dtypes import is_floating
 from ..core.op import Kind, op
 from ..core.place import Array, Namespace
 from ..core.samples import Sample, floats, positives
@@ -14,6 +15,23 @@ from .creation import as_scalar
 from .elementwise import log
 from .logic import equal, where
 from .specs import broadcast, like_input
+
+__all__ = [
+    "add",
+    "add_n",
+    "clip",
+    "divide",
+    "floor_divide",
+    "maximum",
+    "minimum",
+    "mod",
+    "multiply",
+    "neg",
+    "pow",
+    "remainder",
+    "scale",
+    "subtract",
+]
 
 _ANY = [Sample(floats(2, 3), floats(2, 3)), Sample(floats(2, 1, 3), floats(4, 1)), Sample(floats(), floats(0, 2))]
 _NONZERO = [Sample(floats(2, 3), positives(3)), Sample(floats(), positives(2))]
@@ -54,14 +72,14 @@ def scale(
 
 
 def _exact_float(x: Tensor) -> Tensor:
-    return x if require_tensor(x, "scale").dtype.kind == "f" else astype(x, "float64")
+    return x if is_floating(require_tensor(x, "scale").dtype) else astype(x, "float64")
 
 
 def _float_and_number(x: Operand, y: Operand) -> tuple[Tensor, Number] | None:
     """The operands in that order, if they are such a pair. `_scale` then saves making a tensor of the number."""
     if not isinstance(x, Tensor):
         x, y = y, x
-    if isinstance(x, Tensor) and not isinstance(y, Tensor) and x._data.dtype.kind == "f":
+    if isinstance(x, Tensor) and not isinstance(y, Tensor) and is_floating(x._data.dtype):
         number = as_number(y)
         if number is not None:
             return x, number
@@ -137,7 +155,7 @@ def multiply(x: Operand, y: Operand, name: str | None = None) -> Tensor:
 
 
 def neg(x: Tensor, name: str | None = None) -> Tensor:
-    return multiply(x, -1, name) if require_tensor(x, "neg").dtype.kind == "f" else subtract(0, x, name)
+    return multiply(x, -1, name) if is_floating(require_tensor(x, "neg").dtype) else subtract(0, x, name)
 
 
 @_on_nonzero
@@ -160,7 +178,7 @@ divide = binary(_divide, floating=True)
 
 
 def _refuse_integer_zero(y: Array) -> None:
-    if y.dtype.kind != "f" and not y.all():
+    if not is_floating(y.dtype) and not y.all():
         raise ZeroDivisionError("Integer division by zero. Cast to a float dtype to get inf or NaN instead.")
 
 

@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from ..core.dtypes import DType, DTypeLike, as_dtype, bool_, float32, float64, int64, is_floating
+from ..core.dtypes import DType, DTypeLike, as_dtype, bool_, float32, float64, int64, is_floating, is_half, wider
 from ..core.graph import Spec
-from ..core.op import Kind, Op, op, quiet_context
+from ..core.mode import mode
+from ..core.op import Kind, Op, Precision, op, quiet_context
 from ..core.place import Array, Namespace
 from ..core.samples import Sample, floats, indices
 from ..core.tensor import Tensor, as_array, require_tensor, wrap
 from .specs import like_input
+
+__all__ = ["cast", "clone"]
 
 Number = bool | int | float
 Operand = Tensor | Number | np.ndarray
@@ -46,6 +49,7 @@ def clone(x: Tensor, name: str | None = None) -> Tensor:
 @op(
     infer=lambda x, *, dtype: Spec(x.shape, dtype),
     kind=Kind.ELEMENTWISE,
+    precision=Precision.KEEP,
     samples=[Sample(floats(2, 3), dtype=float64), Sample(indices(3, below=9), dtype=float32)],
 )
 def _cast(xp: Namespace, x: Array, *, dtype: DType) -> Array:
@@ -69,7 +73,25 @@ def cast(x: Tensor, dtype: DTypeLike) -> Tensor:
 
 
 def as_floating(x: Tensor) -> Tensor:
-    return x if x._data.dtype.kind == "f" else astype(x, as_dtype(None))
+    return x if is_floating(x._data.dtype) else astype(x, as_dtype(None))
+
+
+def widened(x: Tensor) -> Tensor:
+    """`x`, in float32 if it has 16 bits. For a composed function whose steps must not each be rounded."""
+    return astype(x, float32) if is_half(x._data.dtype) else x
+
+
+def require_one_dtype(caller: str, x: Tensor, *others: Tensor | None) -> None:
+    """For an input and its weights. Under `amp.auto_cast` floats may differ, since dispatch then casts them."""
+    dtype = require_tensor(x, caller)._data.dtype
+    for other in others:
+        if other is None or require_tensor(other, caller)._data.dtype == dtype:
+            continue
+        if mode.autocast is None or not (is_floating(dtype) and is_floating(other.dtype)):
+            raise TypeError(
+                f"{caller} got an input of {x._spec()} beside {other._spec()}. "
+                f"Cast the input, e.g. with astype('{other.dtype}')."
+            )
 
 
 def as_number(value: object) -> Number | None:
@@ -128,7 +150,7 @@ def _common_dtype(x: Tensor, y: Tensor, caller: str) -> DType:
         return floating
     if (x.ndim == 0) != (y.ndim == 0) and bool_ not in (x.dtype, y.dtype):
         return x.dtype if x.ndim else y.dtype
-    return np.promote_types(x.dtype, y.dtype)
+    return wider(x.dtype, y.dtype)
 
 
 def _published(function: Any, definition: Op) -> Any:

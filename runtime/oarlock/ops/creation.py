@@ -14,6 +14,23 @@ from ..core.tensor import Tensor, as_array, require_tensor, wrap
 from .casting import Number, as_number, named
 from .specs import as_ints, from_attributes, separate_lengths
 
+__all__ = [
+    "arange",
+    "empty",
+    "empty_like",
+    "eye",
+    "full",
+    "full_like",
+    "is_tensor",
+    "linspace",
+    "numel",
+    "ones",
+    "ones_like",
+    "to_tensor",
+    "zeros",
+    "zeros_like",
+]
+
 
 def to_tensor(
     data: object, dtype: DTypeLike | None = None, place: Place | str | None = None, stop_gradient: bool = True
@@ -36,14 +53,14 @@ def as_scalar(value: object) -> Number:
 
 
 @op(infer=from_attributes, kind=Kind.ELEMENTWISE, samples=[Sample(shape=(2, 3), value=1.5, dtype=float32)])
-def _full(xp: Namespace, *, shape: Shape, value: Number, dtype: DType) -> Array:
+def _full(xp: Namespace, *, shape: Shape, value: Number, dtype: DType, place: Place | None = None) -> Array:
     result = xp.empty(shape, dtype)
     result.fill(value)
     return result
 
 
-def constant(shape: Shape, value: Number, dtype: DType) -> Tensor:
-    return _full(shape=shape, value=value, dtype=dtype)
+def constant(shape: Shape, value: Number, dtype: DType, place: Place | None = None) -> Tensor:
+    return _full(shape=shape, value=value, dtype=dtype, place=place)
 
 
 def full(shape: Any, fill_value: Number | Tensor, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
@@ -87,8 +104,15 @@ def empty_like(x: Tensor, dtype: DTypeLike | None = None, name: str | None = Non
 
 
 @op(infer=from_attributes, kind=Kind.OPAQUE, samples=[Sample(shape=(4,), start=1, step=0.5, dtype=float32)])
-def _arange(xp: Namespace, *, shape: Shape, start: Number, step: Number, dtype: DType) -> Array:
+def _arange(
+    xp: Namespace, *, shape: Shape, start: Number, step: Number, dtype: DType, place: Place | None = None
+) -> Array:
     return (start + step * xp.arange(shape[0])).astype(dtype)
+
+
+def positions(count: int, place: Place) -> Tensor:
+    """0, 1, ... as int64."""
+    return _arange(shape=(count,), start=0, step=1, dtype=int64, place=place)
 
 
 def arange(

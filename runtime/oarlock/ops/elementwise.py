@@ -14,6 +14,25 @@ from ..kernels import activations
 from .casting import unary
 from .specs import like_input
 
+__all__ = [
+    "abs",
+    "ceil",
+    "cos",
+    "erf",
+    "exp",
+    "expm1",
+    "floor",
+    "log",
+    "log1p",
+    "reciprocal",
+    "rsqrt",
+    "sign",
+    "sin",
+    "sqrt",
+    "square",
+    "tanh",
+]
+
 ANY = [Sample(floats(2, 3)), Sample(floats()), Sample(floats(0, 2))]
 on_any = op(infer=like_input, kind=Kind.ELEMENTWISE, samples=ANY)
 _on_positive = op(infer=like_input, kind=Kind.ELEMENTWISE, samples=[Sample(positives(2, 3))])

@@ -6,11 +6,14 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from ..core.dtypes import is_floating
 from ..core.mode import mode
 from ..core.tensor import Tensor, as_array, require_tensor, wrap
 from .casting import Number, astype, clone
 from .creation import to_tensor
 from .indexing import with_item, write_item
+
+__all__ = ["assign"]
 
 
 def _is_tracked(*values: object) -> bool:
@@ -34,7 +37,7 @@ def _rewrite(x: Tensor, function: Callable[..., Tensor], *args: Any, **kwargs: A
         )
     old = clone(x) if tracked else x  # The gradient may need the values that are about to be overwritten.
     result = function(old, *(_snapshot(arg, x) if tracked else arg for arg in args), **kwargs)
-    if result.shape != x.shape or (result.dtype.kind == "f") != (x.dtype.kind == "f"):
+    if result.shape != x.shape or is_floating(result.dtype) != is_floating(x.dtype):
         raise ValueError(f"The result, {result._spec()}, does not fit in place into {x._spec()}. Use a new tensor.")
     result = astype(result, x.dtype)
     x._data[...] = result._data

@@ -16,7 +16,7 @@ import numpy as np
 from ..core.dtypes import bool_, int64, is_floating
 from ..core.graph import Shape, Spec
 from ..core.mode import mode
-from ..core.op import Kind, op
+from ..core.op import Kind, depends_on_values, op
 from ..core.place import Array, Namespace
 from ..core.samples import Sample, bools, floats, indices
 from ..core.tensor import Tensor, as_array, require_tensor, wrap
@@ -26,6 +26,8 @@ from .joining import unbind
 from .logic import equal, where
 from .shapes import flatten, with_shape
 from .specs import as_axis, like_input
+
+__all__ = ["gather", "index_select", "nonzero", "take_along_axis"]
 
 TENSOR = "tensor"
 Key = tuple[Any, ...]
@@ -126,11 +128,7 @@ def _(dy: Tensor, index: Sequence[Tensor], key: Key) -> Tensor:
     return where(equal(_getitem(written, *index, key=key), serials), gradient, 0)
 
 
-def _depends_on_values(x: Spec) -> Spec:
-    raise ValueError("the result's shape depends on the values, so it cannot be recorded.")
-
-
-@op(infer=_depends_on_values, kind=Kind.OPAQUE, samples=[Sample(bools(2, 3))])
+@op(infer=depends_on_values, kind=Kind.OPAQUE, samples=[Sample(bools(2, 3))])
 def _nonzero(xp: Namespace, x: Array) -> Array:
     return xp.argwhere(x).astype(int64)
 

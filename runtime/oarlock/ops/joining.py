@@ -16,6 +16,8 @@ from .casting import named
 from .shapes import squeeze, unsqueeze
 from .specs import as_axis, as_ints
 
+__all__ = ["chunk", "concat", "split", "stack", "unbind"]
+
 
 def _with_length(x: Spec, axis: int, length: int) -> Spec:
     return Spec((*x.shape[:axis], length, *x.shape[axis + 1 :]), x.dtype)

@@ -12,6 +12,27 @@ from ..core.tensor import Tensor, require_tensor
 from .casting import Operand, binary, named, promote, unary
 from .specs import bool_like_input, broadcast, broadcast_to_bool
 
+__all__ = [
+    "bitwise_and",
+    "bitwise_not",
+    "bitwise_or",
+    "bitwise_xor",
+    "equal",
+    "greater_equal",
+    "greater_than",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "less_equal",
+    "less_than",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "not_equal",
+    "where",
+]
+
 _PAIRS = [Sample(floats(2, 3), floats(3)), Sample(indices(6, below=2), indices(6, below=2))]
 _BITS = [Sample(bools(2, 3), bools(3)), Sample(indices(6, below=8), indices(6, below=8))]
 

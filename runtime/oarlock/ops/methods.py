@@ -13,32 +13,53 @@ from . import (
     activations,
     arithmetic,
     casting,
+    contraction,
     creation,
+    diagonals,
     elementwise,
+    gathering,
     in_place,
     indexing,
     joining,
     logic,
     products,
+    random,
     reductions,
+    repeating,
+    scans,
     shapes,
+    sorting,
+    statistics,
+    trigonometry,
 )
 
-_METHODS = {
-    activations: "sigmoid",
-    arithmetic: "add clip divide floor_divide maximum minimum mod multiply neg pow remainder scale subtract",
-    casting: "cast clone",
-    creation: "numel",
-    elementwise: "abs ceil cos erf exp expm1 floor log log1p reciprocal rsqrt sign sin sqrt square tanh",
-    in_place: "fill_ zero_",
-    indexing: "gather index_select nonzero take_along_axis",
-    joining: "chunk split unbind",
-    logic: "bitwise_and bitwise_not bitwise_or bitwise_xor equal greater_equal greater_than isfinite isinf isnan "
-    "less_equal less_than logical_and logical_not logical_or logical_xor not_equal where",
-    products: "bmm dot matmul mm",
-    reductions: "all allclose any argmax argmin equal_all isclose logsumexp max mean min prod std sum var",
-    shapes: "broadcast_to expand expand_as flatten reshape squeeze t tile transpose unsqueeze",
-}
+__all__: list[str] = []
+
+# What these modules publish is also a method, unless it takes no tensor first.
+_SUBJECTS = (
+    arithmetic,
+    casting,
+    contraction,
+    creation,
+    diagonals,
+    elementwise,
+    gathering,
+    in_place,
+    indexing,
+    joining,
+    logic,
+    products,
+    random,
+    reductions,
+    repeating,
+    scans,
+    shapes,
+    sorting,
+    statistics,
+    trigonometry,
+)
+_NOT_METHODS = """arange assign bernoulli einsum empty empty_like eye from_numpy full full_like hstack linspace logspace
+    meshgrid normal ones ones_like rand randint randn randperm searchsorted to_tensor uniform vstack zeros zeros_like"""
 _IN_PLACE = "add clip divide exp multiply scale sqrt subtract tanh"
 _ARITHMETIC: dict[str, Callable[..., Tensor]] = {
     "add": arithmetic.add,
@@ -73,8 +94,9 @@ def _operator(function: Callable[..., Tensor], reflected: bool = False) -> Calla
     return method
 
 
-_functions = {name: getattr(module, name) for module, names in _METHODS.items() for name in names.split()}
-add_methods(_functions)
+_functions = {name: getattr(module, name) for module in _SUBJECTS for name in module.__all__}
+add_methods({name: function for name, function in _functions.items() if name not in _NOT_METHODS.split()})
+add_methods({"sigmoid": activations.sigmoid, "fill_": in_place.fill_, "zero_": in_place.zero_})
 add_methods({f"{name}_": in_place.in_place(_functions[name]) for name in _IN_PLACE.split()})
 add_methods({f"__{name}__": _operator(function) for name, function in (_ARITHMETIC | _COMPARISONS).items()})
 add_methods({f"__r{name}__": _operator(function, reflected=True) for name, function in _ARITHMETIC.items()})
@@ -93,4 +115,5 @@ add_methods(
 slots.add = arithmetic.add
 slots.clone = casting.clone
 slots.full = creation.constant
+slots.write_out = in_place.assign
 slots.fit = reductions.fit

@@ -15,6 +15,8 @@ from .reductions import sum
 from .shapes import squeeze, unsqueeze, with_shape
 from .specs import broadcast_shapes
 
+__all__ = ["bmm", "dot", "matmul", "mm"]
+
 
 def _product(x: Spec, y: Spec, *, transpose_x: bool, transpose_y: bool) -> Spec:
     rows, inner = x.shape[:-3:-1] if transpose_x else x.shape[-2:]

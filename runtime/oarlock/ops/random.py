@@ -10,12 +10,14 @@ import numpy as np
 from ..core.dtypes import DType, DTypeLike, as_dtype, bool_, float32, float64, int64, is_floating
 from ..core.graph import Shape
 from ..core.op import Effect, Kind, Op, op
-from ..core.place import Array, Namespace
+from ..core.place import Array, Namespace, Place
 from ..core.random import current_stream, replica_stream
 from ..core.samples import Sample
 from ..core.tensor import Tensor
 from .casting import named
 from .specs import as_ints, from_attributes, separate_lengths
+
+__all__ = ["normal", "rand", "randint", "randn", "randperm", "uniform"]
 
 
 def _random_op(**attrs: Any) -> Callable[[Callable[..., Array]], Op]:
@@ -55,13 +57,13 @@ def _randperm(xp: Namespace, *, shape: Shape, dtype: DType) -> Array:
 
 
 @_random_op(shape=(2, 3), dtype=bool_, drop=0.5)
-def _keep_mask(xp: Namespace, *, shape: Shape, dtype: DType, drop: float) -> Array:
+def _keep_mask(xp: Namespace, *, shape: Shape, dtype: DType, drop: float, place: Place | None = None) -> Array:
     return xp.asarray(replica_stream().random(shape, np.float32) >= drop, dtype)
 
 
-def keep_mask(shape: Shape, drop: float) -> Tensor:
+def keep_mask(shape: Shape, drop: float, place: Place) -> Tensor:
     """Dropout's mask, which differs from replica to replica."""
-    return _keep_mask(shape=shape, dtype=bool_, drop=drop)
+    return _keep_mask(shape=shape, dtype=bool_, drop=drop, place=place)
 
 
 def uniform(

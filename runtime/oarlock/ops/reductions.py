@@ -19,6 +19,24 @@ from .logic import equal, isfinite, isnan, where
 from .shapes import expand, flatten, move_axis, with_shape
 from .specs import as_axes, as_axis
 
+__all__ = [
+    "all",
+    "allclose",
+    "any",
+    "argmax",
+    "argmin",
+    "equal_all",
+    "isclose",
+    "logsumexp",
+    "max",
+    "mean",
+    "min",
+    "prod",
+    "std",
+    "sum",
+    "var",
+]
+
 
 def _kept(shape: Shape, axes: Shape) -> Shape:
     return tuple(1 if axis in axes else length for axis, length in enumerate(shape))

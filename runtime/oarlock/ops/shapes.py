@@ -14,6 +14,19 @@ from ..core.tensor import Tensor, require_tensor
 from .casting import named
 from .specs import as_axes, as_axis, as_ints, broadcast_shapes, separate_lengths
 
+__all__ = [
+    "broadcast_to",
+    "expand",
+    "expand_as",
+    "flatten",
+    "reshape",
+    "squeeze",
+    "t",
+    "tile",
+    "transpose",
+    "unsqueeze",
+]
+
 
 def _reshaped(x: Spec, *, shape: Shape) -> Spec:
     if math.prod(shape) != math.prod(x.shape):

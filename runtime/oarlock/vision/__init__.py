@@ -1,5 +1,5 @@
-"""Image data."""
+"""Image data, its transforms, and models for it."""
 
-from . import datasets
+from . import datasets, models, transforms
 
-__all__ = ["datasets"]
+__all__ = ["datasets", "models", "transforms"]

@@ -1,0 +1,3 @@
+"""Weights and training state on disk."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Places and their state."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Norms, inverses and linear systems."""
+
+__all__: list[str] = []

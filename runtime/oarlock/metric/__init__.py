@@ -1,0 +1,3 @@
+"""Scores of predictions."""
+
+__all__: list[str] = []

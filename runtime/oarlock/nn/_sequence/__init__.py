@@ -1,0 +1,3 @@
+"""Layers over sequences: recurrent ones and Transformers."""
+
+__all__: list[str] = []

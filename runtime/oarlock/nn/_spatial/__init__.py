@@ -1,0 +1,3 @@
+"""Layers over grids: convolution, pooling, normalisation, padding and resampling."""
+
+__all__: list[str] = []

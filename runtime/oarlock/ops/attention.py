@@ -1,0 +1,3 @@
+"""Attention, and the masks of sequences."""
+
+__all__: list[str] = []

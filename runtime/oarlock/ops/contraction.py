@@ -1,0 +1,3 @@
+"""Products over named or numbered axes."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Tensors on their way to another place."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Copies with elements repeated, reversed or rolled."""
+
+__all__: list[str] = []

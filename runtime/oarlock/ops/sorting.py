@@ -1,0 +1,3 @@
+"""Order values, and look them up."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Functions over grids: convolution, pooling, normalisation, padding and resampling."""
+
+__all__: list[str] = []

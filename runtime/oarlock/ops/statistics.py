@@ -1,0 +1,3 @@
+"""Spread, medians, counts and norms of differences."""
+
+__all__: list[str] = []

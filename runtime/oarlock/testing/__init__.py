@@ -1,0 +1,3 @@
+"""Checks for ops."""
+
+__all__: list[str] = []

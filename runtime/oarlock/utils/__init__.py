@@ -1,0 +1,3 @@
+"""Helpers beside the framework."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Image classifiers."""
+
+__all__: list[str] = []

@@ -1,0 +1,1 @@
+"""Each test runs the same code on oarlock and on Paddle, and compares values, dtypes, shapes and gradients."""
