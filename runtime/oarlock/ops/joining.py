@@ -8,15 +8,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..core.graph import Shape, Spec
-from ..core.op import Kind, op
+from ..core.op import Kind, Precision, op
 from ..core.place import Array, Namespace
 from ..core.samples import Sample, floats
 from ..core.tensor import Tensor, require_tensor
-from .casting import named
-from .shapes import squeeze, unsqueeze
-from .specs import as_axis, as_ints
+from .casting import clone, named
+from .keywords import keywords
+from .shapes import all_named, with_shape
+from .specs import as_ints, axis_of
 
-__all__ = ["chunk", "concat", "split", "stack", "unbind"]
+__all__ = ["chunk", "concat", "hstack", "split", "stack", "unbind", "unstack", "vstack"]
 
 
 def _with_length(x: Spec, axis: int, length: int) -> Spec:
@@ -53,32 +54,83 @@ def _(dy: Tensor | list[Tensor], axis: int, lengths: Shape) -> Tensor:
     return dy if isinstance(dy, Tensor) else _concat(*dy, axis=axis, lengths=lengths)
 
 
+def _stacked(*parts: Spec, axis: int) -> Spec:
+    if len(set(parts)) > 1:
+        raise ValueError("the tensors must have one shape and one dtype.")
+    shape, dtype = parts[0]
+    return Spec((*shape[:axis], len(parts), *shape[axis:]), dtype)
+
+
+@op(infer=_stacked, kind=Kind.OPAQUE, samples=[Sample(floats(2, 3), floats(2, 3), axis=1), Sample(floats(), axis=0)])
+def _stack(xp: Namespace, *parts: Array, axis: int) -> Array:
+    return xp.stack(parts, axis, dtype=parts[0].dtype, casting="no")
+
+
+@_stack.gradient("parts")
+def _(dy: Tensor, axis: int) -> list[Tensor]:
+    return _unbind(dy, axis=axis)
+
+
+@op(
+    infer=lambda x, *, axis: [Spec(x.shape[:axis] + x.shape[axis + 1 :], x.dtype)] * x.shape[axis],
+    kind=Kind.VIEW,
+    precision=Precision.KEEP,
+    samples=[Sample(floats(2, 3), axis=1), Sample(floats(1), axis=0)],
+)
+def _unbind(xp: Namespace, x: Array, *, axis: int) -> list[Array]:
+    rows = xp.moveaxis(x, axis, 0)
+    return [rows[row, ...].copy() for row in range(len(rows))]
+
+
+@_unbind.gradient("x")
+def _(dy: Tensor | list[Tensor], axis: int) -> Tensor:
+    return _stack(*([dy] if isinstance(dy, Tensor) else dy), axis=axis)
+
+
 def _require_list(x: Sequence[Tensor], caller: str) -> None:
     if not isinstance(x, list | tuple) or not x:
         raise ValueError(f"{caller} takes a list of one or more tensors.")
-    if len({require_tensor(part, caller).ndim for part in x}) > 1:
-        raise ValueError(f"{caller} needs tensors with equally many axes, not {[part.shape for part in x]}.")
+    for part in x:
+        require_tensor(part, caller)
 
 
 def _cut_axis(x: Tensor, axis: int | Tensor, caller: str) -> int:
     if require_tensor(x, caller).ndim == 0:
         raise ValueError(f"{caller} needs an axis, and a 0-d tensor has none. Use stack, or reshape it to [1].")
-    return as_axis(axis, x.ndim)
+    return axis_of(x, axis, caller)
 
 
+@keywords(out=True, tensors="x", dim="axis")
 def concat(x: Sequence[Tensor], axis: int | Tensor = 0, name: str | None = None) -> Tensor:
     """Join tensors along an axis that they have."""
     _require_list(x, "concat")
+    if len({part.ndim for part in x}) > 1:
+        raise ValueError(f"concat needs tensors with equally many axes, not {[part.shape for part in x]}.")
     along = _cut_axis(x[0], axis, "concat")
-    return named(_concat(*x, axis=along, lengths=tuple(part.shape[along] for part in x)), name)
+    return named(_concat(*x, axis=along, lengths=tuple(part._data.shape[along] for part in x)), name)
 
 
-def stack(x: Sequence[Tensor], axis: int = 0, name: str | None = None) -> Tensor:
+@keywords(out=True, tensors="x", dim="axis")
+def stack(x: Sequence[Tensor], axis: int | None = 0, name: str | None = None) -> Tensor:
     """Join tensors of one shape along a new axis."""
     _require_list(x, "stack")
-    if any(part.shape != x[0].shape for part in x):
-        raise ValueError(f"stack needs tensors of one shape, not {[part.shape for part in x]}.")
-    return concat([unsqueeze(part, axis) for part in x], axis, name)
+    return named(_stack(*x, axis=axis_of(x[0], 0 if axis is None else axis, "stack", added=1)), name)
+
+
+def _with_axes(x: Sequence[Tensor], ndim: int, caller: str) -> list[Tensor]:
+    _require_list(x, caller)
+    return [part if part.ndim >= ndim else with_shape(part, [1] * (ndim - part.ndim) + part.shape) for part in x]
+
+
+def hstack(x: Sequence[Tensor], name: str | None = None) -> Tensor:
+    """Join along the second axis, or end to end if they are vectors."""
+    parts = _with_axes(x, 1, "hstack")
+    return concat(parts, min(parts[0].ndim - 1, 1), name)
+
+
+def vstack(x: Sequence[Tensor], name: str | None = None) -> Tensor:
+    """Join along the first axis. Vectors count as rows."""
+    return concat(_with_axes(x, 2, "vstack"), 0, name)
 
 
 def split(x: Tensor, num_or_sections: Any, axis: int | Tensor = 0, name: str | None = None) -> list[Tensor]:
@@ -97,16 +149,25 @@ def split(x: Tensor, num_or_sections: Any, axis: int | Tensor = 0, name: str | N
             f"split cannot cut axis {along} of {x._spec()} by {num_or_sections}. "
             f"Give a count that divides {total}, or lengths that add up to it."
         )
-    parts = _split(x, axis=along, lengths=lengths)
-    return [named(part, name and f"{name}_{index}") for index, part in enumerate(parts)]
+    return all_named(_split(x, axis=along, lengths=lengths), name)
 
 
+@keywords(input="x", dim="axis")
 def chunk(x: Tensor, chunks: int, axis: int | Tensor = 0, name: str | None = None) -> list[Tensor]:
     """Cut into `chunks` equal parts."""
     return split(x, chunks, axis, name)
 
 
+@keywords(dim="axis")
 def unbind(input: Tensor, axis: int = 0) -> list[Tensor]:
-    """The slices along an axis, without that axis."""
-    count = input.shape[_cut_axis(input, axis, "unbind")]
-    return [squeeze(part, axis) for part in split(input, count, axis)] if count else []
+    """The slices along an axis, without that axis. They are views."""
+    along = _cut_axis(input, axis, "unbind")
+    return _unbind(input, axis=along) if input._data.shape[along] else []
+
+
+def unstack(x: Tensor, axis: int = 0, num: int | None = None) -> list[Tensor]:
+    """Copies of the slices along an axis. `num`, if given, must be their number."""
+    along = _cut_axis(x, axis, "unstack")
+    if num is not None and num != x.shape[along]:
+        raise ValueError(f"unstack got num={num}, but axis {axis} of {x._spec()} has another length. Leave num out.")
+    return [clone(part) for part in unbind(x, along)]

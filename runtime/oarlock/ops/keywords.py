@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from ..core import slots
+from ..core.tensor import Tensor
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -41,6 +42,25 @@ def keywords(*, out: bool = False, **aliases: str) -> Callable[[_Function], _Fun
         if out:
             call.__doc__ = f"{inspect.cleandoc(function.__doc__ or '')}\n\nThe keyword `out` takes the result.".strip()
         vars(call)["_keywords"] = (*aliases, *(["out"] if out else []))
+        return cast(_Function, call)
+
+    return extend
+
+
+def written_out(result: Tensor, out: Tensor | None) -> Tensor:
+    """Apply an `out` argument that a function takes itself."""
+    return result if out is None else slots.write_out(result, out)
+
+
+def axis_first(other: Callable[..., Any]) -> Callable[[_Function], _Function]:
+    """Hand a call in PyTorch's form, `f(input, dim, index, ...)`, to `other`."""
+
+    def extend(function: _Function) -> _Function:
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            is_other = isinstance(args[1], int) if len(args) > 1 else "dim" in kwargs and "x" not in kwargs
+            return (other if is_other else function)(*args, **kwargs)
+
         return cast(_Function, call)
 
     return extend

@@ -7,23 +7,30 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..core.graph import Shape, Spec
-from ..core.op import Kind, op
+from ..core.op import Kind, Precision, op
 from ..core.place import Array, Namespace
 from ..core.samples import Sample, floats
 from ..core.tensor import Tensor, require_tensor
 from .casting import named
-from .specs import as_axes, as_axis, as_ints, broadcast_shapes, separate_lengths
+from .keywords import keywords
+from .specs import as_axis, as_ints, axis_of, broadcast_shapes, separate_lengths
 
 __all__ = [
+    "broadcast_shape",
+    "broadcast_tensors",
     "broadcast_to",
     "expand",
     "expand_as",
     "flatten",
+    "moveaxis",
+    "permute",
     "reshape",
     "squeeze",
+    "swapaxes",
     "t",
     "tile",
     "transpose",
+    "unflatten",
     "unsqueeze",
 ]
 
@@ -34,7 +41,12 @@ def _reshaped(x: Spec, *, shape: Shape) -> Spec:
     return Spec(shape, x.dtype)
 
 
-@op(infer=_reshaped, kind=Kind.VIEW, samples=[Sample(floats(2, 6), shape=(3, 4)), Sample(floats(1), shape=())])
+@op(
+    infer=_reshaped,
+    kind=Kind.VIEW,
+    precision=Precision.KEEP,
+    samples=[Sample(floats(2, 6), shape=(3, 4)), Sample(floats(1), shape=())],
+)
 def _reshape(xp: Namespace, x: Array, *, shape: Shape) -> Array:
     return x.reshape(shape)
 
@@ -49,40 +61,57 @@ def with_shape(x: Tensor, shape: Sequence[int]) -> Tensor:
     return _reshape(x, shape=tuple(shape))
 
 
+@keywords(input="x")
 @separate_lengths
 def reshape(x: Tensor, shape: Any, name: str | None = None) -> Tensor:
-    """A length of -1 takes what is left, and 0 keeps that axis's length."""
-    old, wanted = require_tensor(x, "reshape").shape, as_ints(shape)
-    new = [old[i] if length == 0 and i < len(old) and x.size else length for i, length in enumerate(wanted)]
-    known = math.prod(length for length in new if length != -1)
-    if new.count(-1) > 1 or min(new, default=0) < -1 or (-1 in new and (not known or x.size % known)):
-        raise ValueError(
-            f"reshape cannot make {x._spec()} into {list(wanted)}. "
-            f"At most one length may be -1, and the others must divide {x.size}."
-        )
-    return named(with_shape(x, [x.size // known if length == -1 else length for length in new]), name)
+    """A length of -1 takes what is left. 0 keeps that axis's length, unless `x` is empty."""
+    old, wanted = require_tensor(x, "reshape")._data.shape, as_ints(shape)
+    size = math.prod(old)
+    new = [old[i] if length == 0 and i < len(old) and size else length for i, length in enumerate(wanted)]
+    if min(new, default=0) < 0:
+        if 0 in new and not size:  # The empty axes cancel.
+            size = math.prod(filter(None, old))
+        known = math.prod(length for length in new if length > 0)
+        if new.count(-1) > 1 or min(new) < -1 or size % known:
+            raise ValueError(
+                f"reshape cannot make {x._spec()} into {list(wanted)}. "
+                f"At most one length may be -1, and the others must divide {size}."
+            )
+        new[new.index(-1)] = size // known
+    return named(with_shape(x, new), name)
 
 
+@keywords(input="x", start_dim="start_axis", end_dim="stop_axis")
 def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1, name: str | None = None) -> Tensor:
     """Merge the axes from `start_axis` to `stop_axis`, both included."""
-    shape = require_tensor(x, "flatten").shape
-    start, stop = as_axis(start_axis, x.ndim), as_axis(stop_axis, x.ndim) + 1
+    start, stop = axis_of(x, start_axis, "flatten"), axis_of(x, stop_axis, "flatten") + 1
     if start >= stop:
         raise ValueError(f"flatten needs start_axis at or before stop_axis, not {start_axis} and {stop_axis}.")
+    shape = x._data.shape
     return named(with_shape(x, [*shape[:start], math.prod(shape[start:stop]), *shape[stop:]]), name)
 
 
+@keywords(input="x", dim="axis", sizes="shape")
+def unflatten(x: Tensor, axis: int, shape: Any, name: str | None = None) -> Tensor:
+    """Cut one axis into several, one of whose lengths may be -1."""
+    along = axis_of(x, axis, "unflatten")
+    return reshape(x, [*x._data.shape[:along], *as_ints(shape), *x._data.shape[along + 1 :]], name)
+
+
+@keywords(input="x", dim="axis")
 def squeeze(x: Tensor, axis: Any = None, name: str | None = None) -> Tensor:
     """Drop those of the given axes, or of all, that have length 1."""
-    axes = as_axes(axis, require_tensor(x, "squeeze").ndim)
-    return named(with_shape(x, [n for i, n in enumerate(x.shape) if n != 1 or i not in axes]), name)
+    shape = require_tensor(x, "squeeze")._data.shape
+    axes = [axis_of(x, each, "squeeze") for each in (() if axis is None else as_ints(axis))] or range(len(shape))
+    return named(with_shape(x, [n for i, n in enumerate(shape) if n != 1 or i not in axes]), name)
 
 
+@keywords(input="x", dim="axis")
 def unsqueeze(x: Tensor, axis: Any, name: str | None = None) -> Tensor:
     """Insert axes of length 1, one after the other."""
-    shape = require_tensor(x, "unsqueeze").shape
-    for each in as_ints(axis):
-        shape.insert(as_axis(each, len(shape) + 1), 1)
+    shape = list(require_tensor(x, "unsqueeze")._data.shape)
+    for added, each in enumerate(as_ints(axis), 1):
+        shape.insert(axis_of(x, each, "unsqueeze", added), 1)
     return named(with_shape(x, shape), name)
 
 
@@ -92,7 +121,7 @@ def _transposed(x: Spec, *, perm: Shape) -> Spec:
     return Spec(tuple(x.shape[axis] for axis in perm), x.dtype)
 
 
-@op(infer=_transposed, kind=Kind.VIEW, samples=[Sample(floats(2, 3, 4), perm=(2, 0, 1))])
+@op(infer=_transposed, kind=Kind.VIEW, precision=Precision.KEEP, samples=[Sample(floats(2, 3, 4), perm=(2, 0, 1))])
 def _transpose(xp: Namespace, x: Array, *, perm: Shape) -> Array:
     return x.transpose(perm)
 
@@ -102,19 +131,48 @@ def _(dy: Tensor, perm: Shape) -> Tensor:
     return _transpose(dy, perm=tuple(perm.index(axis) for axis in range(len(perm))))
 
 
+def _swapped(x: Tensor, first: int, second: int) -> Tensor:
+    one, other = axis_of(x, first, "transpose"), axis_of(x, second, "transpose")
+    return _transpose(x, perm=tuple({one: other, other: one}.get(axis, axis) for axis in range(x.ndim)))
+
+
+@keywords(input="x", dim0="perm", axis0="perm", dim1="name", axis1="name")
 def transpose(x: Tensor, perm: Any, name: str | int | None = None) -> Tensor:
     """Put the axes in the order `perm`. `transpose(x, a, b)` swaps two axes."""
-    ndim = require_tensor(x, "transpose").ndim
     if isinstance(name, int):
-        swapped = {as_axis(perm, ndim): name, as_axis(name, ndim): perm}
-        return transpose(x, [swapped.get(axis, axis) for axis in range(ndim)])
-    return named(_transpose(x, perm=tuple(as_axis(axis, ndim) for axis in as_ints(perm))), name)
+        return _swapped(x, perm, name)
+    return named(_transpose(x, perm=tuple([axis_of(x, axis, "transpose") for axis in as_ints(perm)])), name)
+
+
+swapaxes = transpose
+
+
+@keywords(input="x")
+@separate_lengths
+def permute(x: Tensor, dims: Any) -> Tensor:
+    """As `transpose`, with the axes in a list or one by one."""
+    return transpose(x, dims)
 
 
 def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
-    perm = list(range(x.ndim))
-    perm.insert(as_axis(destination, x.ndim), perm.pop(as_axis(source, x.ndim)))
-    return x if perm == sorted(perm) else transpose(x, perm)
+    """`moveaxis` for one axis, which gives `x` itself if that is in place."""
+    return x if as_axis(source, x.ndim) == as_axis(destination, x.ndim) else moveaxis(x, source, destination)
+
+
+def moveaxis(x: Tensor, source: Any, destination: Any, name: str | None = None) -> Tensor:
+    """Move some axes to new positions. The others keep their order."""
+    old, new = ([axis_of(x, axis, "moveaxis") for axis in as_ints(axes)] for axes in (source, destination))
+    if not len(old) == len(new) == len(set(old)) == len(set(new)):
+        raise ValueError(f"moveaxis needs equally many distinct axes on each side, not {source} and {destination}.")
+    moved, others = dict(zip(new, old, strict=True)), (axis for axis in range(x.ndim) if axis not in old)
+    return named(_transpose(x, perm=tuple(moved[i] if i in moved else next(others) for i in range(x.ndim))), name)
+
+
+def transpose_matrices(x: Tensor) -> Tensor:
+    """The last two axes swapped."""
+    if x.ndim < 2:
+        raise ValueError(f"mT needs at least 2 dimensions, not {x._spec()}.")
+    return _swapped(x, -2, -1)
 
 
 def reverse_axes(x: Tensor) -> Tensor:
@@ -148,27 +206,61 @@ def _(dy: Tensor) -> Tensor:
     return dy  # The walk sums it back.
 
 
+@keywords(input="x", size="shape")
 @separate_lengths
 def expand(x: Tensor, shape: Any, name: str | None = None) -> Tensor:
     """A copy of `x` broadcast to `shape`, in which -1 keeps an axis's length."""
     wanted = as_ints(shape)
     added = len(wanted) - require_tensor(x, "expand").ndim
-    new = tuple(x.shape[i - added] if n == -1 and i >= added >= 0 else n for i, n in enumerate(wanted))
+    new = tuple(x._data.shape[i - added] if n == -1 and i >= added >= 0 else n for i, n in enumerate(wanted))
     return named(_expand(x, shape=new), name)
 
 
 broadcast_to = expand
 
 
+@keywords(input="x", other="y")
 def expand_as(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     return expand(x, require_tensor(y, "expand_as").shape, name)
 
 
+def common_shape(caller: str, *shapes: Sequence[int]) -> Shape:
+    """The shape that `shapes` broadcast to, or an error that names the caller."""
+    try:
+        return broadcast_shapes(*map(tuple, shapes))
+    except ValueError as error:
+        raise ValueError(f"{caller}({', '.join(str(list(shape)) for shape in shapes)}): {error}") from None
+
+
+def stretched(x: Tensor, shape: Shape) -> Tensor:
+    """`x` broadcast to `shape`, with no copy if it has that one."""
+    return x if x._data.shape == shape else _expand(x, shape=shape)
+
+
+def broadcast_shape(x_shape: Sequence[int], y_shape: Sequence[int]) -> list[int]:
+    """The shape of an elementwise result of tensors with these shapes."""
+    return list(common_shape("broadcast_shape", as_ints(x_shape), as_ints(y_shape)))
+
+
+def broadcast_tensors(input: Sequence[Tensor], name: str | None = None) -> list[Tensor]:
+    """Copies of the tensors, all broadcast to one shape."""
+    shape = common_shape("broadcast_tensors", *(require_tensor(x, "broadcast_tensors")._data.shape for x in input))
+    return all_named([_expand(x, shape=shape) for x in input], name)
+
+
+def all_named(results: list[Tensor], name: str | None) -> list[Tensor]:
+    """Apply a `name` argument to several results, each with its number."""
+    return results if name is None else [named(result, f"{name}_{index}") for index, result in enumerate(results)]
+
+
+@keywords(input="x", dims="repeat_times")
 @separate_lengths
 def tile(x: Tensor, repeat_times: Any, name: str | None = None) -> Tensor:
     """Repeat `x` whole along each axis."""
     repeats = as_ints(repeat_times)
     ndim = max(require_tensor(x, "tile").ndim, len(repeats))
+    if min(repeats, default=0) < 0:
+        raise ValueError(f"tile cannot repeat {x._spec()} a negative number of times: {list(repeats)}.")
     pairs = list(zip((1,) * (ndim - len(repeats)) + repeats, [1] * (ndim - x.ndim) + x.shape, strict=True))
     spaced = with_shape(x, [n for _, length in pairs for n in (1, length)])
     repeated = _expand(spaced, shape=tuple(n for pair in pairs for n in pair))

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..core.dtypes import DType, bool_
 from ..core.graph import Shape, Spec
+from ..core.tensor import Tensor, require_tensor
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -54,6 +55,15 @@ def as_axis(axis: Any, ndim: int) -> int:
     return axis % count
 
 
+def axis_of(x: Tensor, axis: Any, caller: str, added: int = 0) -> int:
+    """As `as_axis`, with an error that names the caller. `added` counts the axes that `x` is about to gain."""
+    ndim = len(require_tensor(x, caller)._data.shape) + added
+    try:
+        return as_axis(axis, ndim)
+    except (ValueError, TypeError) as error:
+        raise type(error)(f"{caller}({x._spec()}): {error}") from None
+
+
 def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
     """Sorted, distinct axes. None and the empty list mean all of them."""
     listed: Sequence[int] = () if axis is None else as_ints(axis)
@@ -70,6 +80,8 @@ def as_ints(value: Any) -> tuple[int, ...]:
     try:
         return tuple(map(operator.index, value)) if isinstance(value, list | tuple) else (operator.index(value),)
     except TypeError:
+        if isinstance(value, list | tuple) and any(isinstance(n, float) and n.is_integer() for n in value):
+            return as_ints([int(n) if isinstance(n, float) and n.is_integer() else n for n in value])  # As in n / 2.
         raise TypeError(f"Expected an integer or a list of integers, but got {value!r}.") from None
 
 
