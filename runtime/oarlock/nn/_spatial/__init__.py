@@ -1,3 +1,6 @@
 """Layers over grids: convolution, pooling, normalisation, padding and resampling."""
 
-__all__: list[str] = []
+from . import normalization
+from .normalization import *
+
+__all__ = [*normalization.__all__]
