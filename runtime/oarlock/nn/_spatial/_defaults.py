@@ -1,4 +1,4 @@
-"""Layers for one, two and three spatial axes share a constructor, apart from the default layout."""
+"""What lets the layers for one, two and three spatial axes share their code."""
 
 from __future__ import annotations
 
@@ -24,3 +24,8 @@ def with_layout(constructor: _Function, data_format: str) -> _Function:
     if constructor.__kwdefaults__:
         twin.__kwdefaults__ = {**constructor.__kwdefaults__, "data_format": data_format}
     return cast(_Function, twin)
+
+
+def alias(name: str) -> Any:
+    """A second name for an attribute, where Paddle's layers of different ranks disagree."""
+    return property(lambda layer: getattr(layer, name), lambda layer, value: setattr(layer, name, value))

@@ -41,8 +41,10 @@ class _Norm(Layer):
     ) -> tuple[Any, Any]:
         self._weight_attr, self._bias_attr = weight_attr, bias_attr
         return (
-            self.create_parameter([count], weight_attr, default_initializer=Constant(1), **({'device': device} if device else {})),
-            self.create_parameter([count], bias_attr, is_bias=True, **({'device': device} if device else {})),
+            self.create_parameter(
+                [count], weight_attr, default_initializer=Constant(1), **({"device": device} if device else {})
+            ),
+            self.create_parameter([count], bias_attr, is_bias=True, **({"device": device} if device else {})),
         )
 
     def _checked(self, x: Tensor) -> Tensor:
@@ -143,7 +145,9 @@ class _InstanceNorm(_Norm):
 
     def forward(self, input: Tensor) -> Tensor:
         x, layout = self._checked(input), self._data_format
-        return instance_norm(x, None, None, self.scale, self.bias, eps=self._epsilon, data_format=layout, name=self._name)
+        return instance_norm(
+            x, None, None, self.scale, self.bias, eps=self._epsilon, data_format=layout, name=self._name
+        )
 
     def extra_repr(self) -> str:
         return f"num_features={self._num_features}, epsilon={self._epsilon}"
