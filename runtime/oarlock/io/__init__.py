@@ -1,11 +1,32 @@
 """Datasets, samplers and the loader that batches them."""
 
-from ._datasets import ConcatDataset, Dataset, IterableDataset, Subset, TensorDataset, random_split
+from ._batches import default_collate_fn
+from ._datasets import (
+    ChainDataset,
+    ComposeDataset,
+    ConcatDataset,
+    Dataset,
+    IterableDataset,
+    Subset,
+    TensorDataset,
+    random_split,
+)
 from ._loader import DataLoader
-from ._samplers import BatchSampler, DistributedBatchSampler, RandomSampler, Sampler, SequenceSampler
+from ._samplers import (
+    BatchSampler,
+    DistributedBatchSampler,
+    RandomSampler,
+    Sampler,
+    SequenceSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
+from ._worker import get_worker_info
 
 __all__ = [
     "BatchSampler",
+    "ChainDataset",
+    "ComposeDataset",
     "ConcatDataset",
     "DataLoader",
     "Dataset",
@@ -15,6 +36,10 @@ __all__ = [
     "Sampler",
     "SequenceSampler",
     "Subset",
+    "SubsetRandomSampler",
     "TensorDataset",
+    "WeightedRandomSampler",
+    "default_collate_fn",
+    "get_worker_info",
     "random_split",
 ]

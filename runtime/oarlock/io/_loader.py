@@ -2,55 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+import itertools
+import numbers
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from ..core.tensor import Tensor
-from ..ops.creation import to_tensor
-from ..ops.joining import stack
+from ..core.place import CPU, Place, as_place
+from ._batches import Recipe, as_tensors
 from ._datasets import IterableDataset
-from ._samplers import BatchSampler, batched, require_batch_size
+from ._samplers import BatchSampler, require_count
+
+if TYPE_CHECKING:
+    from ._pool import Pool
 
 
-def _collate(samples: list[Any]) -> Any:
-    """Stack each field of the samples along a new first axis."""
-    first = samples[0]
-    if isinstance(first, Tensor):
-        return stack(samples)
-    if isinstance(first, np.ndarray | np.generic | int | float):
-        try:
-            return np.array(samples)
-        except ValueError:
-            shapes = sorted({np.shape(sample) for sample in samples})
-            raise ValueError(f"The samples of a batch differ in shape: {shapes}. Pad them in a collate_fn.") from None
-    if isinstance(first, str | bytes):
-        return samples
-    if isinstance(first, Mapping):
-        return {key: _collate([sample[key] for sample in samples]) for key in first}
-    if isinstance(first, list | tuple):
-        if any(len(sample) != len(first) for sample in samples):
-            raise ValueError("The samples of a batch differ in length. Pad them in a collate_fn.")
-        return [_collate(list(field)) for field in zip(*samples, strict=True)]
-    raise TypeError(f"A {type(first).__name__} cannot be batched. Return arrays or numbers, or pass a collate_fn.")
-
-
-def _to_tensors(batch: Any) -> Any:
-    if isinstance(batch, np.ndarray | np.generic):
-        return to_tensor(batch)
-    if isinstance(batch, Mapping):
-        return {key: _to_tensors(field) for key, field in batch.items()}
-    return [_to_tensors(field) for field in batch] if isinstance(batch, list | tuple) else batch
+def _one_place(places: Place | str | Sequence[Place | str]) -> Place:
+    distinct = {as_place(place) for place in ([places] if isinstance(places, Place | str) else places)}
+    if len(distinct) != 1:
+        raise ValueError(f"A DataLoader feeds one place, not {places}. For several devices, start a rank for each.")
+    return distinct.pop()
 
 
 class DataLoader:
-    """Iterates over batches, loading them in this process. With `batch_size=None` it gives single samples."""
+    """Iterates over batches of tensors. With `batch_size=None` it gives single samples.
+
+    `num_workers` processes each keep `prefetch_factor` batches ready, and the order is the same as without them.
+    Each runs through the whole of an IterableDataset, unless that takes its share by `get_worker_info()`.
+    `timeout` bounds the wait for a worker's batch, in seconds. Without `use_shared_memory`, batches pass through
+    temporary files. `use_buffer_reader` and `reader_buffer_size` are hints that change nothing.
+
+    With `return_list=False`, a `feed_list` makes each batch a dict keyed by the names of its variables.
+    """
 
     def __init__(
         self,
         dataset: Any,
-        *,
+        feed_list: Sequence[Any] | None = None,
+        places: Place | str | Sequence[Place | str] | None = None,
         return_list: bool = True,
         batch_sampler: Any = None,
         batch_size: int | None = 1,
@@ -58,21 +46,43 @@ class DataLoader:
         drop_last: bool = False,
         collate_fn: Callable[[Any], Any] | None = None,
         num_workers: int = 0,
+        use_buffer_reader: bool = True,
+        reader_buffer_size: int = 2,
+        prefetch_factor: int = 2,
+        use_shared_memory: bool = True,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], object] | None = None,
+        persistent_workers: bool = False,
     ) -> None:
-        if num_workers != 0:
-            raise NotImplementedError("DataLoader has no worker processes. Pass num_workers=0.")
-        if not return_list:
-            raise NotImplementedError("DataLoader supports return_list=True alone. Leave it out.")
+        if feed_list is not None and not isinstance(feed_list, list | tuple):
+            raise TypeError(f"DataLoader's second argument is feed_list, not {feed_list!r}. Pass batch_size by name.")
         if batch_sampler is not None and (batch_size != 1 or shuffle or drop_last):
             raise ValueError("A batch_sampler decides batch_size, shuffle and drop_last. Pass them to it instead.")
+        if isinstance(dataset, IterableDataset) and (shuffle or batch_sampler is not None):
+            raise ValueError("An IterableDataset has no indices to shuffle or sample. Do that in its __iter__.")
+        if not (isinstance(timeout, numbers.Real) and timeout >= 0):
+            raise ValueError(f"timeout is a number of seconds, or 0 for no limit, not {timeout!r}.")
         self.dataset, self.collate_fn, self.drop_last = dataset, collate_fn, drop_last
-        self.batch_size = None if batch_size is None else require_batch_size(batch_size)
+        self.feed_list, self.return_list = feed_list, return_list
+        self._place = None if places is None else _one_place(places)
+        self.auto_collate_batch = batch_size is not None
+        self.batch_size = None
+        if batch_size is not None and batch_sampler is None:
+            self.batch_size = require_count("batch_size", batch_size)
+        if batch_sampler is None and not isinstance(dataset, IterableDataset):
+            batch_sampler = BatchSampler(dataset, None, shuffle, self.batch_size or 1, drop_last)
         self.batch_sampler = batch_sampler
-        if isinstance(dataset, IterableDataset):
-            if shuffle or batch_sampler is not None:
-                raise ValueError("An IterableDataset has no indices to shuffle or sample. Do that in its __iter__.")
-        elif batch_sampler is None:
-            self.batch_sampler = BatchSampler(dataset, None, shuffle, self.batch_size or 1, drop_last)
+        self.num_workers = require_count("num_workers", num_workers, 0)
+        self.prefetch_factor = require_count("prefetch_factor", prefetch_factor)
+        self.use_buffer_reader, self.reader_buffer_size = use_buffer_reader, reader_buffer_size
+        self.use_shared_memory, self.timeout = use_shared_memory, timeout
+        self.worker_init_fn, self.persistent_workers = worker_init_fn, persistent_workers
+        self._idle_pool: Pool | None = None
+
+    @property
+    def places(self) -> list[Place]:
+        """The place that batches go to: the one given, or else the current one."""
+        return [as_place(self._place)]
 
     def __len__(self) -> int:
         if self.batch_sampler is None:
@@ -80,14 +90,63 @@ class DataLoader:
         return len(self.batch_sampler)
 
     def __iter__(self) -> Iterator[Any]:
-        if self.batch_sampler is None:
-            batches = batched(self.dataset, self.batch_size or 1, self.drop_last)
+        recipe = Recipe(self.dataset, self.collate_fn, self.auto_collate_batch, self.batch_size or 1, self.drop_last)
+        orders = None if self.batch_sampler is None else map(list, self.batch_sampler)
+        place = as_place(self._place)
+        if self.num_workers:
+            batches = self._from_workers(recipe, orders, place)
+            next(batches)
         else:
-            batches = ([self.dataset[index] for index in indices] for indices in self.batch_sampler)
-        for samples in batches:
-            if self.batch_size is None:
-                yield _to_tensors(samples[0] if self.collate_fn is None else self.collate_fn(samples[0]))
-            else:
-                yield _to_tensors((self.collate_fn or _collate)(samples))
+            batches = recipe.streamed(place) if orders is None else (recipe.at(indices, place) for indices in orders)
+        if self.feed_list and not self.return_list:
+            batches = map(self._as_feed, batches)
+        return _Pass(self, batches)
 
-    __call__ = __iter__
+    def __call__(self) -> Iterator[Any]:
+        return iter(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_idle_pool": None}
+
+    def _from_workers(self, recipe: Recipe, orders: Iterator[list[Any]] | None, place: Place) -> Iterator[Any]:
+        """Yields None once the workers are under way, and then the batches. Dropping it ends the pass."""
+        from ._pool import Pool  # Most programs never need multiprocessing.
+
+        # The pass takes the pool with it, so a second one at the same time starts its own.
+        pool, self._idle_pool = self._idle_pool, None
+        if pool is None or not pool.is_open:
+            pool = Pool(recipe, self.num_workers, self.prefetch_factor, self.use_shared_memory, self.worker_init_fn)
+        keep = self.persistent_workers
+        try:
+            for batch in pool.run(orders or itertools.repeat(None), self.timeout):
+                yield batch if place == CPU else as_tensors(batch, place, is_fresh=True)
+        except BaseException as error:
+            keep = keep and isinstance(error, GeneratorExit)
+            raise
+        finally:
+            if keep and self._idle_pool is None:
+                self._idle_pool = pool
+            else:
+                pool.close()
+
+    def _as_feed(self, batch: Any) -> dict[str, Any]:
+        names, fields = [each.name for each in self.feed_list or ()], batch if isinstance(batch, list) else [batch]
+        if len(fields) != len(names):
+            raise ValueError(f"feed_list names {names}, but a batch has {len(fields)} field(s).")
+        return dict(zip(names, fields, strict=True))
+
+
+class _Pass:
+    """A loader's iterator, which has its length too."""
+
+    def __init__(self, loader: DataLoader, batches: Iterator[Any]) -> None:
+        self._loader, self._batches = loader, batches
+
+    def __iter__(self) -> _Pass:
+        return self
+
+    def __next__(self) -> Any:
+        return next(self._batches)
+
+    def __len__(self) -> int:
+        return len(self._loader)

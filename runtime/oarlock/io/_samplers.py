@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import itertools
 import numbers
-from collections.abc import Iterable, Iterator, Sized
+import types
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from typing import Any
 
 import numpy as np
 
 from ..collectives.world import get_rank, get_world_size
 from ..core.random import shared_stream
+from ._datasets import IterableDataset
 
 
-def require_batch_size(batch_size: object) -> int:
-    if not isinstance(batch_size, numbers.Integral) or int(batch_size) < 1:
-        raise ValueError(f"batch_size is a whole number of at least 1, not {batch_size!r}.")
-    return int(batch_size)
+def require_count(name: str, count: object, least: int = 1) -> int:
+    if not isinstance(count, numbers.Integral) or int(count) < least:
+        raise ValueError(f"{name} is a whole number of at least {least}, not {count!r}.")
+    return int(count)
 
 
 def batched(items: Iterable[Any], size: int, drop_last: bool) -> Iterator[list[Any]]:
@@ -29,11 +31,24 @@ def _batch_count(samples: int, size: int, drop_last: bool) -> int:
     return samples // size if drop_last else -(-samples // size)
 
 
+class _Derived:
+    """An attribute that is computed on each read, unless a subclass has assigned to it."""
+
+    def __init__(self, compute: Callable[[Any], int]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: object, _owner: type | None = None) -> Any:
+        return self if instance is None else self._compute(instance)
+
+
 class Sampler:
     """Subclass it, and define `__iter__` to yield indices."""
 
     def __init__(self, data_source: Any = None) -> None:
         self.data_source = data_source
+
+    def __class_getitem__(cls, index_type: Any) -> types.GenericAlias:
+        return types.GenericAlias(cls, index_type)
 
     def __iter__(self) -> Iterator[Any]:
         raise NotImplementedError(f"{type(self).__name__} has no __iter__ method. Define one.")
@@ -43,26 +58,96 @@ class Sampler:
 
 
 class SequenceSampler(Sampler):
+    """The indices in order."""
+
+    def __init__(self, data_source: Sized) -> None:
+        super().__init__(data_source)
+
     def __iter__(self) -> Iterator[int]:
-        return iter(range(len(self)))
+        return iter(range(len(self.data_source)))
 
 
 class RandomSampler(Sampler):
-    """A new order in each pass, the same on equally seeded ranks."""
+    """A new order in each pass, the same on equally seeded ranks.
 
-    def __init__(self, data_source: Sized, replacement: bool = False, num_samples: int | None = None) -> None:
+    `generator`, an iterator of indices, takes the place of the random draws.
+    """
+
+    def __init__(
+        self,
+        data_source: Sized,
+        replacement: bool = False,
+        num_samples: int | None = None,
+        generator: Iterator[int] | None = None,
+    ) -> None:
         super().__init__(data_source)
-        if num_samples is not None and (num_samples < 1 or (num_samples > len(data_source) and not replacement)):
-            raise ValueError(f"Cannot draw {num_samples} of {len(data_source)} samples with replacement={replacement}.")
-        self.replacement, self._num_samples = replacement, num_samples
+        if num_samples is not None and require_count("num_samples", num_samples) > len(data_source) and not replacement:
+            raise ValueError(f"Cannot draw {num_samples} of {len(data_source)} samples. Pass replacement=True.")
+        if generator is not None and not isinstance(generator, Iterator):
+            raise TypeError(f"RandomSampler's generator is an iterator of indices, not {type(generator).__name__}.")
+        self.replacement, self._num_samples, self.generator = replacement, num_samples, generator
+
+    @_Derived
+    def num_samples(self) -> int:
+        """How many indices a pass gives."""
+        return self._num_samples or len(self.data_source)
 
     def __iter__(self) -> Iterator[int]:
+        if self.generator is not None:
+            return itertools.islice(self.generator, len(self))
         stream, total = shared_stream(), len(self.data_source)
         order = stream.integers(total, size=len(self)) if self.replacement else stream.permutation(total)[: len(self)]
         return iter(order.tolist())
 
     def __len__(self) -> int:
-        return self._num_samples or len(self.data_source)
+        return self.num_samples
+
+
+class SubsetRandomSampler(Sampler):
+    """The given indices, in a new order in each pass."""
+
+    def __init__(self, indices: Sequence[int]) -> None:
+        if len(indices) == 0:
+            raise ValueError("SubsetRandomSampler needs at least one index.")
+        self.indices = indices
+
+    def __iter__(self) -> Iterator[int]:
+        return iter([self.indices[position] for position in RandomSampler(self.indices)])
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
+class WeightedRandomSampler(Sampler):
+    """Indices drawn in proportion to `weights`. Each row of a matrix of weights gives `num_samples` of them."""
+
+    def __init__(self, weights: Any, num_samples: int, replacement: bool = True) -> None:
+        self.weights, self.replacement = weights, replacement
+        self.num_samples = require_count("num_samples", num_samples)
+        self._rows()
+
+    def _rows(self) -> np.ndarray:
+        rows = np.asarray(self.weights, np.float64)
+        if rows.ndim not in (1, 2):
+            raise ValueError(f"WeightedRandomSampler takes a vector or a matrix of weights, not {list(rows.shape)}.")
+        if (bad := rows[~np.isfinite(rows) | (rows < 0)]).size:
+            raise ValueError(f"WeightedRandomSampler takes finite weights of 0 or more, not {bad[0]}.")
+        rows = np.atleast_2d(rows)
+        needed, positive = 1 if self.replacement else self.num_samples, np.count_nonzero(rows, axis=1).min()
+        if positive < needed:
+            raise ValueError(
+                f"WeightedRandomSampler needs {needed} weight(s) above 0 with replacement={self.replacement}, "
+                f"but got {positive}."
+            )
+        return rows
+
+    def __iter__(self) -> Iterator[int]:
+        choice = shared_stream().choice
+        draws = [choice(row.size, self.num_samples, self.replacement, row / row.sum()) for row in self._rows()]
+        return iter(np.concatenate(draws).tolist())
+
+    def __len__(self) -> int:
+        return self.num_samples * len(np.atleast_2d(self.weights))
 
 
 class BatchSampler(Sampler):
@@ -79,12 +164,15 @@ class BatchSampler(Sampler):
         super().__init__(dataset)
         if (dataset is None) == (sampler is None) or (shuffle and dataset is None):
             raise ValueError("BatchSampler takes either a dataset, which it may shuffle, or a sampler.")
+        if isinstance(dataset, IterableDataset):
+            raise TypeError("An IterableDataset has no indices to sample. Pass batch_size to the DataLoader instead.")
         if dataset is not None:
             sampler = RandomSampler(dataset) if shuffle else SequenceSampler(dataset)
-        self.sampler, self.batch_size, self.drop_last = sampler, require_batch_size(batch_size), drop_last
+        self.sampler, self.shuffle, self.drop_last = sampler, shuffle, drop_last
+        self.batch_size = require_count("batch_size", batch_size)
 
     def __iter__(self) -> Iterator[list[int]]:
-        return batched(self.sampler, self.batch_size, self.drop_last)
+        return batched(iter(self.sampler), self.batch_size, self.drop_last)
 
     def __len__(self) -> int:
         return _batch_count(len(self.sampler), self.batch_size, self.drop_last)
@@ -115,16 +203,21 @@ class DistributedBatchSampler(BatchSampler):
                 f"rank must be from 0 to num_replicas - 1, but they are {self.local_rank} and {self.nranks}."
             )
 
-    @property
+    @_Derived
     def num_samples(self) -> int:
         """How many samples each rank gets."""
         return -(-len(self.dataset) // self.nranks)
+
+    @_Derived
+    def total_size(self) -> int:
+        """How many samples all ranks get together."""
+        return self.num_samples * self.nranks
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
 
     def __iter__(self) -> Iterator[list[int]]:
-        order = np.resize(np.arange(len(self.dataset)), self.num_samples * self.nranks)
+        order = np.resize(np.arange(len(self.dataset)), self.total_size)
         if self.shuffle:
             np.random.RandomState(self.epoch).shuffle(order)
             self.epoch += 1
