@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from ..core import slots
 from ..core.dtypes import DType, DTypeLike, as_dtype, bool_, float32, float64, int64, is_floating, is_half, wider
 from ..core.graph import Spec
 from ..core.mode import mode
 from ..core.op import Kind, Op, Precision, op, quiet_context
-from ..core.place import Array, Namespace
+from ..core.place import Array, Namespace, Place
 from ..core.samples import Sample, floats, indices
 from ..core.tensor import Tensor, as_array, require_tensor, wrap
+from .keywords import keywords
 from .specs import like_input
 
 __all__ = ["cast", "clone"]
@@ -29,6 +31,11 @@ def named(result: Tensor, name: str | None) -> Tensor:
             raise TypeError(f"One argument too many: {name!r} stands where the name belongs. Pass axes as one list.")
         result.name = name
     return result
+
+
+def delivered(result: Tensor, out: Tensor | None, name: str | None) -> Tensor:
+    """`named`, for the few functions that take `out` by position too."""
+    return named(result if out is None else slots.write_out(result, out), name)
 
 
 @op(infer=like_input, kind=Kind.ELEMENTWISE, samples=[Sample(floats(2, 3)), Sample(floats())])
@@ -115,13 +122,13 @@ def promote(x: Operand, y: Operand, caller: str) -> tuple[Tensor, Tensor]:
     """Both operands as tensors of one dtype."""
     if not isinstance(x, Tensor):
         if not isinstance(y, Tensor):
-            return promote(_as_operand(x, caller), y, caller)
+            return promote(_as_operand(x, None, caller), y, caller)
         y, x = promote(y, x, caller)
         return x, y
     if not isinstance(y, Tensor):
         number = as_number(y)
         if number is None:
-            return promote(x, _as_operand(y, caller), caller)
+            return promote(x, _as_operand(y, x.place, caller), caller)
         x = widened_for(x, number)
         try:
             return x, wrap(quiet_context().run(x.place._namespace.asarray, number, x.dtype))
@@ -133,10 +140,18 @@ def promote(x: Operand, y: Operand, caller: str) -> tuple[Tensor, Tensor]:
     return astype(x, dtype), astype(y, dtype)
 
 
-def _as_operand(value: object, caller: str) -> Tensor:
+def promote_to_floating(x: Operand, y: Operand, caller: str) -> tuple[Tensor, Tensor]:
+    """Both operands as tensors of one floating dtype. A number need not fit an integer tensor beside it."""
+    if isinstance(x, Tensor) != isinstance(y, Tensor):
+        x, y = (as_floating(each) if isinstance(each, Tensor) else each for each in (x, y))
+    x, y = promote(x, y, caller)
+    return as_floating(x), as_floating(y)
+
+
+def _as_operand(value: object, place: Place | None, caller: str) -> Tensor:
     if not isinstance(value, int | float | list | tuple | np.ndarray | np.generic):
         raise TypeError(f"{caller} takes tensors and numbers, not {type(value).__name__}.")
-    return wrap(as_array(value, None, None))
+    return wrap(as_array(value, None, place))
 
 
 def _common_dtype(x: Tensor, y: Tensor, caller: str) -> DType:
@@ -167,16 +182,14 @@ def unary(definition: Op, floating: bool = False) -> Callable[..., Tensor]:
             x = as_floating(x)
         return named(definition(x), name)
 
-    return _published(function, definition)
+    return keywords(input="x", out=True)(_published(function, definition))
 
 
 def binary(definition: Op, floating: bool = False) -> Callable[..., Tensor]:
     """Paddle's function for an op of two broadcast operands."""
+    operands = promote_to_floating if floating else promote
 
     def function(x: Operand, y: Operand, name: str | None = None) -> Tensor:
-        x, y = promote(x, y, definition.name)
-        if floating:
-            x, y = as_floating(x), as_floating(y)
-        return named(definition(x, y), name)
+        return named(definition(*operands(x, y, definition.name)), name)
 
-    return _published(function, definition)
+    return keywords(input="x", other="y", out=True)(_published(function, definition))
