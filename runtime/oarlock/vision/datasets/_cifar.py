@@ -1,0 +1,123 @@
+"""CIFAR-10 and CIFAR-100, from their archives of pickles. Nothing is unpacked to disk, and no pickled code runs."""
+
+from __future__ import annotations
+
+import io
+import pickle
+import re
+import tarfile
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ._download import PathLike, locate
+from ._images import LabelledImages
+
+_SHAPE = (3, 32, 32)
+_NUMPY_NAMES = ("_frombuffer", "_reconstruct", "dtype", "ndarray", "scalar")
+
+
+class _Call:
+    """Stands in for whatever a pickle would build with NumPy, and only notes the arguments."""
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+    def values(self) -> np.ndarray:
+        """The array or the scalar, which must be of integers."""
+        if hasattr(self, "state"):
+            _, shape, dtype, is_fortran, data = self.state
+        elif isinstance(self.arguments[0], _Call):
+            (dtype, data), shape, is_fortran = self.arguments, (), False
+        else:
+            data, dtype, shape, is_fortran = *self.arguments[:3], self.arguments[3] == "F"
+        code = "".join(
+            text if isinstance(text, str) else text.decode() for text in (dtype.state[1], dtype.arguments[0])
+        )
+        if not re.fullmatch("[<>|][iu][1248]", code):
+            raise ValueError(f"it holds an array of {code}")
+        return np.frombuffer(data, code).reshape(shape, order="F" if is_fortran else "C")
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if module.partition(".")[0] == "numpy" and name in _NUMPY_NAMES:
+            return type(name, (_Call,), {})  # A new class, since a pickle can set attributes on what it gets.
+        if (module, name) == ("_codecs", "encode"):  # How Python 3 writes bytes in the old protocols.
+            return lambda text, _: text.encode("latin1")
+        raise pickle.UnpicklingError(f"it would run {module}.{name}")
+
+
+def _integers(value: Any) -> np.ndarray:
+    if isinstance(value, _Call):
+        return value.values()
+    return np.array([int(item.values() if isinstance(item, _Call) else item) for item in value], np.int64)
+
+
+def _read_batch(data: bytes) -> list[tuple[np.ndarray, int]]:
+    batch = _Unpickler(io.BytesIO(data), encoding="bytes").load()
+    batch = {key.decode() if isinstance(key, bytes) else key: value for key, value in batch.items()}
+    labels = _integers(batch["labels" if "labels" in batch else "fine_labels"]).tolist()
+    images = _integers(batch["data"]).reshape(len(labels), np.prod(_SHAPE)).astype(np.uint8)
+    return list(zip(images, labels, strict=True))
+
+
+class Cifar10(LabelledImages):
+    """Colour photographs of 32 x 32 pixels in ten classes, each with a 0-d int64 label.
+
+    `data_file` is the archive of the Python version. Without it, that comes from the cache, to which `download`
+    may fetch it. The backend "pil" gives Pillow's images, and "cv2" gives HWC arrays of the default dtype.
+    """
+
+    data_url = "https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz"
+    data_md5 = "c58f30108f718f92721af3b95e74349a"
+    _MEMBERS: ClassVar[dict[str, str]] = {"train": "data_batch", "test": "test_batch"}
+
+    def __init__(
+        self,
+        data_file: PathLike | None = None,
+        mode: str = "train",
+        transform: Callable[[Any], Any] | None = None,
+        download: bool = True,
+        backend: str | None = None,
+    ) -> None:
+        super().__init__(mode, transform, backend)
+        self.data_file = locate(data_file, "cifar", self.data_url, self.data_md5, download)
+        with open(self.data_file, "rb") as file:
+            try:
+                self.data = self._read(file)
+            except Exception as error:  # A bad pickle can raise nearly anything.
+                raise ValueError(
+                    f"{self.data_file} is not a whole {type(self).__name__} archive: {error}. "
+                    f"Pass a copy of {self.data_url.rpartition('/')[2]}."
+                ) from error
+
+    def _read(self, file: io.BufferedReader) -> list[tuple[np.ndarray, int]]:
+        prefix, batches = self._MEMBERS[self.mode], {}
+        with tarfile.open(fileobj=file) as archive:
+            for member in archive:
+                is_wanted = member.isfile() and member.name.rpartition("/")[2].startswith(prefix)
+                if is_wanted and (content := archive.extractfile(member)):
+                    batches[member.name] = _read_batch(content.read())
+        if not batches:
+            raise ValueError(f"it has no member {prefix}")
+        return [sample for name in sorted(batches) for sample in batches[name]]
+
+    def __getitem__(self, index: int) -> tuple[Any, np.ndarray]:
+        pixels, label = self.data[index]
+        return self._presented(pixels.reshape(_SHAPE).transpose(1, 2, 0).copy()), np.array(label, np.int64)
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+
+class Cifar100(Cifar10):
+    """As Cifar10, with a hundred classes."""
+
+    data_url = "https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz"
+    data_md5 = "eb9058c3a382ffc7106e4002c42a8d85"
+    _MEMBERS: ClassVar[dict[str, str]] = {"train": "train", "test": "test"}
