@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any
 
+from ..core.tensor import Tensor
+from ..ops.casting import astype
+from ..ops.keywords import keywords
 from ._layer import Layer
+from ._members import require_kind
+from ._parameter import Parameter
 
 
 class _Container(Layer):
@@ -18,7 +24,8 @@ class _Container(Layer):
         return self._parameters if self._holds_parameters else self._sub_layers
 
     def _put(self, name: str, item: Any) -> None:
-        (self.add_parameter if self._holds_parameters else self.add_sublayer)(name, item)
+        require_kind(item, Parameter if self._holds_parameters else Layer, type(self).__name__)
+        self._register(self._items, name, item)
 
     def __len__(self) -> int:
         return len(self._items)
@@ -26,13 +33,14 @@ class _Container(Layer):
 
 class _List(_Container):
     def _name_at(self, index: int) -> str:
+        index = operator.index(index)
         if not -len(self) <= index < len(self):
             raise IndexError(f"Index {index} is out of range for a {type(self).__name__} of {len(self)}.")
         return list(self._items)[index]
 
     def _refill(self, items: Iterable[Any]) -> None:
         self._items.clear()
-        self.extend(items)
+        self._extend(items)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._items.values())
@@ -51,40 +59,87 @@ class _List(_Container):
         del items[index]
         self._refill(items)
 
-    def append(self, item: Any) -> Any:
+    def _append(self, item: Any) -> Any:
         number = len(self)
         while str(number) in self._items:
             number += 1
         self._put(str(number), item)
         return self
 
-    def extend(self, items: Iterable[Any]) -> Any:
+    def _extend(self, items: Iterable[Any]) -> Any:
         for item in list(items):
-            self.append(item)
+            self._append(item)
         return self
 
-    def insert(self, index: int, item: Any) -> None:
-        self.append(item)  # Checks it before anything moves.
+    def _insert(self, index: int, item: Any) -> None:
+        if not -len(self) <= operator.index(index) <= len(self):
+            raise IndexError(
+                f"Index {index} is out of range for inserting into a {type(self).__name__} of {len(self)}."
+            )
+        self._append(item)  # Checks it before anything moves.
         items = list(self)
         items.insert(index, items.pop())
         self._refill(items)
 
 
 class LayerList(_List):
+    """A list of layers, named by their positions."""
+
+    @keywords(modules="sublayers")
     def __init__(self, sublayers: Iterable[Layer] | None = None) -> None:
         super().__init__()
-        self.extend(() if sublayers is None else sublayers)
+        self._extend(() if sublayers is None else sublayers)
+
+    @keywords(module="sublayer")
+    def append(self, sublayer: Layer) -> Any:
+        return self._append(sublayer)
+
+    @keywords(modules="sublayers")
+    def extend(self, sublayers: Iterable[Layer]) -> Any:
+        return self._extend(sublayers)
+
+    @keywords(module="sublayer")
+    def insert(self, index: int, sublayer: Layer) -> None:
+        self._insert(index, sublayer)
+
+    def pop(self, key: int | slice) -> Any:
+        item = self[key]
+        del self[key]
+        return item
+
+    def __add__(self, other: Iterable[Layer]) -> LayerList:
+        return LayerList([*self, *other])
+
+    def __iadd__(self, other: Iterable[Layer]) -> LayerList:
+        self._extend(other)
+        return self
 
     def _part(self, items: list[Any]) -> Layer:
         return LayerList(items)
 
 
 class ParameterList(_List):
+    """A list of parameters, named by their positions."""
+
     _holds_parameters = True
 
     def __init__(self, parameters: Iterable[Any] | None = None) -> None:
         super().__init__()
-        self.extend(() if parameters is None else parameters)
+        self._extend(() if parameters is None else parameters)
+
+    def append(self, parameter: Parameter) -> Any:
+        return self._append(parameter)
+
+    def extend(self, parameters: Iterable[Parameter]) -> Any:
+        return self._extend(parameters)
+
+    def __setitem__(self, index: int, item: Any) -> None:
+        """As in Paddle, the parameter that is there stays and takes the values, if it has their shape."""
+        held = self[index]
+        if isinstance(item, Tensor) and held is not None and item.shape == held.shape:
+            held.set_value(astype(item.detach(), held.dtype))
+        else:
+            super().__setitem__(index, item)
 
     def _part(self, items: list[Any]) -> Layer:
         return ParameterList(items)
@@ -97,7 +152,7 @@ class Sequential(_List):
         super().__init__()
         for layer in layers[0].items() if len(layers) == 1 and isinstance(layers[0], Mapping) else layers:
             if not isinstance(layer, tuple | list):
-                self.append(layer)
+                self._append(layer)
             elif len(layer) == 2 and isinstance(layer[0], str):
                 self._put(*layer)
             else:
@@ -110,7 +165,10 @@ class Sequential(_List):
         return self._items[index] if isinstance(index, str) else super().__getitem__(index)
 
     def __setitem__(self, index: int | str, item: Any) -> None:
-        self._put(index if isinstance(index, str) else self._name_at(index), item)
+        if index == len(self):
+            self._append(item)
+        else:
+            self._put(index if isinstance(index, str) else self._name_at(index), item)
 
     def __delitem__(self, index: int | slice | str) -> None:
         """The others keep their names, and so their keys in `state_dict`."""
@@ -120,10 +178,17 @@ class Sequential(_List):
         else:
             del self._items[index if isinstance(index, str) else self._name_at(index)]
 
-    def insert(self, index: int, item: Any) -> None:
+    def append(self, module: Layer) -> Any:
+        return self._append(module)
+
+    def extend(self, sequential: Iterable[Layer]) -> Any:
+        return self._extend(sequential)
+
+    def insert(self, index: int, module: Layer) -> Sequential:
         if not all(name.isdecimal() for name in self._items):
             raise ValueError("insert numbers the layers anew, and these have names. Build a new Sequential.")
-        super().insert(index, item)
+        self._insert(index, module)
+        return self
 
     def forward(self, input: Any) -> Any:
         for layer in self._items.values():
@@ -162,20 +227,32 @@ class _Dict(_Container):
     def clear(self) -> None:
         self._items.clear()
 
-    def update(self, items: Any) -> None:
+    def _update(self, items: Any) -> None:
         for key, item in dict(items).items():
             self._put(key, item)
 
 
 class LayerDict(_Dict):
+    """Layers by name, in the order in which they were added."""
+
+    @keywords(modules="sublayers")
     def __init__(self, sublayers: Any = None) -> None:
         super().__init__()
-        self.update(() if sublayers is None else sublayers)
+        self._update(() if sublayers is None else sublayers)
+
+    @keywords(modules="sublayers")
+    def update(self, sublayers: Any) -> None:
+        self._update(sublayers)
 
 
 class ParameterDict(_Dict):
+    """Parameters by name, in the order in which they were added."""
+
     _holds_parameters = True
 
     def __init__(self, parameters: Any = None) -> None:
         super().__init__()
-        self.update(() if parameters is None else parameters)
+        self._update(() if parameters is None else parameters)
+
+    def update(self, parameters: Any) -> None:
+        self._update(parameters)

@@ -3,135 +3,51 @@
 from __future__ import annotations
 
 import re
-import warnings
+import types
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
-
-import numpy as np
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from ..core import names
-from ..core.dtypes import DTypeLike
+from ..core.dtypes import DTypeLike, as_dtype, get_default_dtype, is_floating
 from ..core.graph import HookHandle
+from ..core.place import Place, as_place
 from ..core.tensor import Tensor
-from ..ops.creation import to_tensor
-from ._parameter import AttrLike, Fill, Parameter, make_parameter
+from ..ops.creation import constant
+from ..ops.moving import convert_
+from ._hooks import Hooks, add_hook, call_with_hooks
+from ._members import Members
+from ._members import structure_changes as structure_changes
+from ._parameter import AttrLike, Fill, make_parameter
+from ._state import State, Unmatched, collect_state, load_state
 
-_REGISTRIES = ("_parameters", "_sub_layers", "_buffers")
-_structure_changes = 0
-
-
-def structure_changes() -> int:
-    """A count that grows whenever any layer gains a parameter or a sublayer."""
-    return _structure_changes
+_Layer = TypeVar("_Layer", bound="Layer")
+_Classes = type | Sequence[type] | None
 
 
 def _snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])", "_", name).lower()
 
 
-def _join(prefix: str, name: str) -> str:
-    return f"{prefix}.{name}" if prefix else name
+class Layer(Members):
+    """Subclass it, call `super().__init__()`, assign sublayers and parameters as attributes, and define `forward`.
 
+    `dtype` is the one that `create_parameter` falls back on, and by default that of `get_default_dtype()`.
+    """
 
-class Layer:
-    """Subclass it, call `super().__init__()`, assign sublayers and parameters as attributes, and define `forward`."""
+    _helper = types.SimpleNamespace(get_default_dtype=get_default_dtype)  # Paddle's models ask it.
 
     def __init__(self, name_scope: str | None = None, dtype: DTypeLike | None = None) -> None:
-        self._parameters: dict[str, Parameter | None] = {}
-        self._sub_layers: dict[str, Layer | None] = {}
-        self._buffers: dict[str, Tensor | None] = {}
-        self._scratch_buffers: set[str] = set()  # Those that are not persistable.
-        self._pre_hooks: dict[object, Callable[..., Any]] = {}
-        self._post_hooks: dict[object, Callable[..., Any]] = {}
+        super().__init__()
+        self._forward_pre_hooks: Hooks = OrderedDict()
+        self._forward_post_hooks: Hooks = OrderedDict()
+        self._state_dict_hooks: Hooks = OrderedDict()
         self._full_name = names.generate(name_scope or _snake_case(type(self).__name__))
-        self._dtype = dtype
+        self._dtype: DTypeLike = as_dtype(dtype).name
         self.training = True
 
     def full_name(self) -> str:
         return self._full_name
-
-    # Calling
-
-    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
-        raise NotImplementedError(f"{type(self).__name__} has no forward method. Define one.")
-
-    def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
-        if not (self._pre_hooks or self._post_hooks):
-            return self.forward(*inputs, **kwargs)
-        for hook in list(self._pre_hooks.values()):
-            if (changed := hook(self, inputs)) is not None:
-                inputs = changed if isinstance(changed, tuple) else (changed,)
-        outputs = self.forward(*inputs, **kwargs)
-        for hook in list(self._post_hooks.values()):
-            if (changed := hook(self, inputs, outputs)) is not None:
-                outputs = changed
-        return outputs
-
-    def register_forward_pre_hook(self, hook: Callable[..., Any]) -> HookHandle:
-        """Call `hook(layer, inputs)` before forward. What it returns, unless None, replaces the inputs."""
-        return HookHandle(self._pre_hooks, hook)
-
-    def register_forward_post_hook(self, hook: Callable[..., Any]) -> HookHandle:
-        """Call `hook(layer, inputs, outputs)` after forward. What it returns, unless None, replaces the outputs."""
-        return HookHandle(self._post_hooks, hook)
-
-    def train(self) -> Layer:
-        return self._set_training(True)
-
-    def eval(self) -> Layer:
-        """Switch off dropout and the like. Gradients are still recorded."""
-        return self._set_training(False)
-
-    def _set_training(self, training: bool) -> Layer:
-        for layer in self.sublayers(include_self=True):
-            layer.training = training
-        return self
-
-    # Registering. Members live in the registries alone, which Paddle scripts also edit directly.
-
-    def __getattr__(self, name: str) -> Any:
-        attributes = self.__dict__
-        for registry in _REGISTRIES:
-            if name in attributes.get(registry, ()):
-                return attributes[registry][name]
-        return object.__getattribute__(self, name)  # For its error, which may be a property's own.
-
-    def __setattr__(self, name: str, value: object) -> None:
-        attributes = self.__dict__
-        if isinstance(value, Parameter | Layer):
-            if "_buffers" not in attributes:
-                raise RuntimeError(f"Call super().__init__() in {type(self).__name__} before assigning {name}.")
-            self._register(self._parameters if isinstance(value, Parameter) else self._sub_layers, name, value)
-            return
-        for registry, kind in zip(_REGISTRIES, (Parameter, Layer, Tensor), strict=True):
-            if name in attributes.get(registry, ()):
-                if not (value is None or isinstance(value, kind)):
-                    cure = " To change its values, use set_value()." if kind is Parameter else ""
-                    raise TypeError(f"{name} is a {kind.__name__}, and cannot become a {type(value).__name__}.{cure}")
-                attributes[registry][name] = value
-                return
-        object.__setattr__(self, name, value)
-
-    def __delattr__(self, name: str) -> None:
-        for registry in _REGISTRIES:
-            if name in self.__dict__[registry]:
-                del self.__dict__[registry][name]
-                return
-        object.__delattr__(self, name)
-
-    def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *self._parameters, *self._sub_layers, *self._buffers]
-
-    def _register(self, registry: dict[str, Any], name: str, value: object) -> None:
-        global _structure_changes
-        if not isinstance(name, str) or not name or "." in name:
-            raise ValueError(f"A member of a layer needs a name without dots, not {name!r}.")
-        for other in (self.__dict__, self._parameters, self._sub_layers, self._buffers):
-            if other is not registry:
-                other.pop(name, None)
-        registry[name] = value
-        _structure_changes += 1
 
     def create_parameter(
         self,
@@ -140,79 +56,70 @@ class Layer:
         dtype: DTypeLike | None = None,
         is_bias: bool = False,
         default_initializer: Fill | None = None,
+        device: Place | str | None = None,
     ) -> Any:
         """A new parameter, or None if `attr` is False. Assign it to an attribute to register it."""
         kind = self._dtype if dtype is None else dtype
-        return make_parameter(self._full_name, shape, kind, attr, is_bias, default_initializer)
+        return make_parameter(self._full_name, shape, kind, attr, is_bias, default_initializer, device)
 
-    def add_parameter(self, name: str, parameter: Parameter | None) -> Parameter | None:
-        self._register(self._parameters, name, _require(parameter, Parameter, "add_parameter"))
-        return parameter
+    def create_tensor(
+        self, name: str | None = None, persistable: bool | None = None, dtype: DTypeLike | None = None
+    ) -> Tensor:
+        """A tensor without elements, named after this layer."""
+        tensor = constant((0,), 0, as_dtype(self._dtype if dtype is None else dtype))
+        tensor.name = f"{self._full_name}.{name}" if name else names.generate(f"{self._full_name}._generated_var")
+        tensor.persistable = bool(persistable)
+        return tensor
 
-    def add_sublayer(self, name: str, sublayer: Layer | None) -> Layer | None:
-        self._register(self._sub_layers, name, _require(sublayer, Layer, "add_sublayer"))
-        return sublayer
+    # Calling
 
-    def register_buffer(self, name: str, tensor: Tensor | None, persistable: bool = True) -> None:
-        """Keep a tensor that is not trained. A persistable one is part of `state_dict`."""
-        self._register(self._buffers, name, _require(tensor, Tensor, "register_buffer"))
-        (self._scratch_buffers.discard if persistable else self._scratch_buffers.add)(name)
+    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} has no forward method. Define one.")
 
-    # Listing
+    def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
+        if self._forward_pre_hooks or self._forward_post_hooks:
+            return call_with_hooks(self, inputs, kwargs)
+        return self.forward(*inputs, **kwargs)
 
-    def named_children(self) -> Iterator[tuple[str, Layer]]:
-        seen = set()
-        for name, layer in self._sub_layers.items():
-            if layer is not None and id(layer) not in seen:
-                seen.add(id(layer))
-                yield name, layer
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> HookHandle:
+        """Call `hook(layer, inputs)` before forward. What it returns, unless None, replaces the inputs.
 
-    def children(self) -> Iterator[Layer]:
-        return (layer for _, layer in self.named_children())
+        With `with_kwargs` it is `hook(layer, inputs, kwargs)`, and replaces both.
+        """
+        return add_hook(self._forward_pre_hooks, hook, prepend, with_kwargs)
 
-    def named_sublayers(
-        self, prefix: str = "", include_self: bool = False, *, remove_duplicate: bool = True
-    ) -> Iterator[tuple[str, Layer]]:
-        """Every layer below this one with its attribute path, parents first."""
-        seen: set[int] = set()
-        stack: list[tuple[str, Layer]] = [(prefix, self)]
-        while stack:
-            path, layer = stack.pop()
-            if remove_duplicate and id(layer) in seen:
-                continue
-            seen.add(id(layer))
-            if include_self or layer is not self:
-                yield path, layer
-            stack += [(_join(path, name), sub) for name, sub in reversed(layer._sub_layers.items()) if sub is not None]
+    def register_forward_post_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
+    ) -> HookHandle:
+        """Call `hook(layer, inputs, outputs)` after forward. What it returns, unless None, replaces the outputs.
 
-    def sublayers(self, include_self: bool = False) -> list[Layer]:
-        return [layer for _, layer in self.named_sublayers(include_self=include_self)]
+        With `with_kwargs` it is `hook(layer, inputs, kwargs, outputs)`. With `always_call` it runs after an error too.
+        """
+        return add_hook(self._forward_post_hooks, hook, prepend, with_kwargs, always_call)
 
-    def _named_tensors(self, registry: str, prefix: str, recurse: bool, once: bool) -> Iterator[tuple[str, Any]]:
-        seen = set()
-        for path, layer in self.named_sublayers(prefix, True, remove_duplicate=once) if recurse else [(prefix, self)]:
-            for name, tensor in getattr(layer, registry).items():
-                if tensor is not None and not (once and id(tensor) in seen):
-                    seen.add(id(tensor))
-                    yield _join(path, name), tensor
+    register_forward_hook = register_forward_post_hook
+    _pre_hooks = property(lambda self: self._forward_pre_hooks)
+    _post_hooks = property(lambda self: self._forward_post_hooks)
 
-    def named_parameters(
-        self, prefix: str = "", include_sublayers: bool = True, remove_duplicate: bool = True
-    ) -> Iterator[tuple[str, Parameter]]:
-        return self._named_tensors("_parameters", prefix, include_sublayers, remove_duplicate)
+    # Training
 
-    def parameters(self, include_sublayers: bool = True) -> list[Parameter]:
-        return [parameter for _, parameter in self.named_parameters(include_sublayers=include_sublayers)]
+    def train(self: _Layer, mode: bool = True) -> _Layer:
+        if not isinstance(mode, bool):
+            raise ValueError(f"train takes True or False, not {mode!r}.")
+        return self._set_training(mode)
 
-    def named_buffers(
-        self, prefix: str = "", include_sublayers: bool = True, remove_duplicate: bool = True
-    ) -> Iterator[tuple[str, Tensor]]:
-        return self._named_tensors("_buffers", prefix, include_sublayers, remove_duplicate)
+    def eval(self: _Layer) -> _Layer:
+        """Switch off dropout and the like. Gradients are still recorded."""
+        return self._set_training(False)
 
-    def buffers(self, include_sublayers: bool = True) -> list[Tensor]:
-        return [buffer for _, buffer in self.named_buffers(include_sublayers=include_sublayers)]
+    def _set_training(self: _Layer, training: bool) -> _Layer:
+        for layer in self.sublayers(include_self=True):
+            layer.training = training
+        return self
 
-    def apply(self, fn: Callable[[Layer], object]) -> Layer:
+    def apply(self: _Layer, fn: Callable[[Layer], object]) -> _Layer:
         """Call `fn` on every sublayer, children first, and then on this layer."""
         for child in self.children():
             child.apply(fn)
@@ -223,52 +130,170 @@ class Layer:
         for parameter in self.parameters():
             parameter.clear_gradient(set_to_zero)
 
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        self.clear_gradients(not set_to_none)
+
+    def requires_grad_(self: _Layer, requires_grad: bool = True) -> _Layer:
+        for parameter in self.parameters():
+            parameter.stop_gradient = not requires_grad
+        return self
+
     # State
 
     def state_dict(
         self,
-        destination: dict[str, Tensor] | None = None,
+        destination: State | None = None,
+        include_sublayers: bool | str = True,
+        structured_name_prefix: str | bool = "",
+        use_hook: bool = True,
+        keep_vars: bool | None = None,
+        *,
+        prefix: str | None = None,
+    ) -> State:
+        """The parameters and persistable buffers themselves by attribute path, or without `keep_vars` detached.
+
+        PyTorch's form `state_dict(destination, prefix, keep_vars)` works too, and detaches by default.
+        """
+        if isinstance(include_sublayers, str):
+            prefix, include_sublayers, keep_vars = include_sublayers, True, bool(structured_name_prefix or keep_vars)
+        keep = prefix is None if keep_vars is None else keep_vars
+        start = str(structured_name_prefix) if prefix is None else prefix
+        state = OrderedDict() if destination is None else destination
+        return collect_state(self, state, include_sublayers, start, use_hook, keep)
+
+    def to_static_state_dict(
+        self,
+        destination: State | None = None,
         include_sublayers: bool = True,
         structured_name_prefix: str = "",
-    ) -> dict[str, Tensor]:
-        """The parameters and persistable buffers themselves, not copies, by attribute path."""
+        use_hook: bool = True,
+        keep_vars: bool = True,
+    ) -> State:
+        """`state_dict`, with the buffers that are not persistable too."""
         state = OrderedDict() if destination is None else destination
-        for name, tensor in (*self._parameters.items(), *self._buffers.items()):
-            if tensor is not None and name not in self._scratch_buffers:
-                state[structured_name_prefix + name] = tensor
-        for name, layer in self._sub_layers.items() if include_sublayers else ():
-            if layer is not None:
-                layer.state_dict(state, include_sublayers, f"{structured_name_prefix}{name}.")
-        return state
+        return collect_state(self, state, include_sublayers, structured_name_prefix, use_hook, keep_vars, True)
 
-    def set_state_dict(
-        self, state_dict: Mapping[str, Tensor | np.ndarray], use_structured_name: bool = True
-    ) -> tuple[list[str], list[str]]:
-        """Copy values in. Returns the keys that were not loaded, and those that belong to nothing here."""
-        own = {path if use_structured_name else tensor.name: tensor for path, tensor in self.state_dict().items()}
-        # All are converted first, so that a bad value changes nothing.
-        values = {key: to_tensor(state_dict[key], tensor.dtype) for key, tensor in own.items() if key in state_dict}
-        missing = []
-        for key, tensor in own.items():
-            if key in values and values[key].shape == tensor.shape:
-                tensor.set_value(values[key])
-                continue
-            missing.append(key)
-            reason = f"its shape is {values[key].shape}, not {tensor.shape}" if key in values else "it is not there"
-            warnings.warn(f"set_state_dict left {key} as it was, because {reason}.", stacklevel=2)
-        return missing, [key for key in state_dict if key not in own]
+    def register_state_dict_hook(self, hook: Callable[[State], State | None]) -> HookHandle:
+        """Call `hook(state)` once `state_dict` has added this layer. What it returns, unless None, is the state."""
+        return add_hook(self._state_dict_hooks, hook)
+
+    def set_state_dict(self, state_dict: Mapping[str, Any], use_structured_name: bool = True) -> Unmatched:
+        """Copy values in. Returns the keys here that were not loaded, and the given ones that were not used."""
+        wrapped = self._sub_layers.get("_layers")
+        if wrapped is not None and type(self).state_dict is not Layer.state_dict:  # A wrapper with the inner keys.
+            return wrapped.set_state_dict(state_dict, use_structured_name)
+        own = collect_state(self, {}, True, "", use_hook=False, keep_vars=True)
+        return load_state(own if use_structured_name else {each.name: each for each in own.values()}, state_dict)
+
+    def set_dict(self, state_dict: Mapping[str, Any], use_structured_name: bool = True) -> Unmatched:
+        """An older name of `set_state_dict`."""
+        return self.set_state_dict(state_dict, use_structured_name)
+
+    load_dict = set_dict
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Unmatched:
+        """`set_state_dict`, which with `strict` raises afterwards if any key was unmatched.
+
+        With `assign`, the layer's tensors take the dtype and place of the given ones.
+        """
+        for key, tensor in self.state_dict().items() if assign else ():
+            if isinstance(value := state_dict.get(key), Tensor) and value.shape == tensor.shape:
+                convert_(tensor, value.place, value.dtype)
+        missing, unexpected = self.set_state_dict(state_dict)
+        if strict and (missing or unexpected):
+            raise RuntimeError(
+                f"The state does not fit {type(self).__name__}. Missing keys: {missing}. "
+                f"Unexpected keys: {unexpected}. Pass strict=False to load the rest."
+            )
+        return Unmatched(missing, unexpected)
+
+    # Places and dtypes
+
+    def to(
+        self: _Layer,
+        device: Place | str | None = None,
+        dtype: DTypeLike | None = None,
+        blocking: bool | None = None,
+        non_blocking: bool | None = None,
+    ) -> _Layer:
+        """Move the parameters, gradients and buffers, and cast those that are floats. Each stays the same object.
+
+        The copy has always finished on return, whatever `blocking` and `non_blocking` allow.
+        """
+        if not all(hint is None or isinstance(hint, bool) for hint in (blocking, non_blocking)):
+            raise TypeError(f"blocking and non_blocking are True, False or None, not {blocking!r}, {non_blocking!r}.")
+        place = None if device is None else as_place(device)
+        for layer in self.sublayers(include_self=True):
+            layer._convert_own(place, dtype)
+        return self
+
+    def _convert_own(self, place: Place | None, dtype: DTypeLike | None) -> None:
+        target = None if dtype is None else as_dtype(dtype)
+        for tensor in (*self._parameters.values(), *self._buffers.values()):
+            if tensor is not None:
+                convert_(tensor, place, target if is_floating(tensor.dtype) else None)
+        if target is not None:
+            self._dtype = target.name
+
+    def cpu(self: _Layer) -> _Layer:
+        return self.to("cpu")
+
+    def cuda(self: _Layer, device: Place | int | None = None) -> _Layer:
+        return self.to(device if isinstance(device, Place) else "gpu" if device is None else f"gpu:{device}")
+
+    def xpu(self: _Layer, device: Place | int | None = None) -> _Layer:
+        return self.to(device if isinstance(device, Place) else "xpu" if device is None else f"xpu:{device}")
+
+    def astype(self: _Layer, dtype: DTypeLike | None = None) -> _Layer:
+        """`to(dtype=dtype)`."""
+        if dtype is None:
+            raise ValueError("astype needs a dtype, such as 'float64'.")
+        return self.to(dtype=dtype)
+
+    def type(self: _Layer, dst_type: DTypeLike) -> _Layer:
+        return self.astype(dst_type)
+
+    def double(self: _Layer) -> _Layer:
+        return self.astype("float64")
+
+    def half(self: _Layer) -> _Layer:
+        return self.astype("float16")
+
+    def float(self: _Layer, excluded_layers: _Classes = None) -> _Layer:
+        """Cast to float32, except the tensors that layers of exactly the excluded classes hold themselves."""
+        return self._cast_except("float32", () if excluded_layers is None else excluded_layers)
+
+    def float16(self: _Layer, excluded_layers: _Classes = None) -> _Layer:
+        """As `float`. By default the layers that keep running statistics are excluded."""
+        return self._cast_except("float16", excluded_layers)
+
+    def bfloat16(self: _Layer, excluded_layers: _Classes = None) -> _Layer:
+        """As `float`. By default the layers that keep running statistics are excluded."""
+        return self._cast_except("bfloat16", excluded_layers)
+
+    def _cast_except(self: _Layer, dtype: str, excluded: _Classes) -> _Layer:
+        classes = [excluded] if isinstance(excluded, type) else excluded
+        if not isinstance(classes, list | tuple | None):
+            raise TypeError(f"excluded_layers is a class of layers or a list of them, not {excluded!r}.")
+        for layer in self.sublayers(include_self=True):
+            if not (hasattr(layer, "_variance") if classes is None else type(layer) in classes):
+                layer._convert_own(None, dtype)
+        return self
+
+    # Printing
+
+    def _get_name(self) -> str:
+        return type(self).__name__
 
     def extra_repr(self) -> str:
         """What `repr` shows between the brackets."""
         return ""
 
     def __repr__(self) -> str:
-        lines = [f"({name}): {layer!r}".replace("\n", "\n  ") for name, layer in self._sub_layers.items()]
-        inside = "".join(f"\n  {line}" for line in lines) + "\n" * bool(lines)
-        return f"{type(self).__name__}({self.extra_repr()}{inside})"
+        def block(text: str) -> str:
+            return f"\n{text}".replace("\n", "\n  ") + "\n"
 
-
-def _require(value: object, kind: type, caller: str) -> object:
-    if value is not None and not isinstance(value, kind):
-        raise TypeError(f"{caller} takes a {kind.__name__} or None, not {type(value).__name__}.")
-    return value
+        own = self.extra_repr()
+        own = block(own) if "\n" in own else own
+        children = "\n".join(f"({name}): {layer!r}" for name, layer in self._sub_layers.items())
+        return f"{type(self).__name__}({own}{children and block(children)})"

@@ -6,34 +6,38 @@ from collections.abc import Callable
 from typing import Any
 
 from ..core.tensor import Tensor
-from ..ops import activations, elementwise, losses, shapes
+from ..ops import distances, dropout, shapes
+from ..ops.keywords import keywords
 from ._layer import Layer
 
 
-class _Stateless(Layer):
-    """Keeps the options as attributes, so that a script may change them."""
+class Stateless(Layer):
+    """Keeps the options as attributes under Paddle's names for them, so that a script may read and change them.
 
-    def __init__(self, function: Callable[..., Tensor], **options: Any) -> None:
+    They are given in the order of the function's parameters, and passed by position.
+    """
+
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
         super().__init__()
         self._function, self._option_names = function, tuple(options)
-        vars(self).update(options)
+        for name, value in options.items():
+            setattr(self, name, value)
 
-    def _options(self) -> dict[str, Any]:
-        attributes = vars(self)
-        return {name: attributes[name] for name in self._option_names}
+    def _options(self) -> list[Any]:
+        return [getattr(self, name) for name in self._option_names]
 
     def extra_repr(self) -> str:
-        return ", ".join(f"{name}={value}" for name, value in self._options().items() if value is not None)
+        options = {name.lstrip("_"): getattr(self, name) for name in self._option_names}
+        return described(**options)
 
 
-class _OfOneTensor(_Stateless):
-    def forward(self, x: Tensor) -> Tensor:
-        return self._function(x, **self._options())
+def described(**options: Any) -> str:
+    return ", ".join(f"{key}={value}" for key, value in options.items() if not (key == "name" and value is None))
 
 
-class _Loss(_Stateless):
-    def forward(self, input: Tensor, label: Tensor) -> Tensor:
-        return self._function(input, label, **self._options())
+def alias_of(attribute: str) -> Any:
+    """A second name for an option."""
+    return property(lambda layer: getattr(layer, attribute), lambda layer, value: setattr(layer, attribute, value))
 
 
 class Identity(Layer):
@@ -46,12 +50,29 @@ class Identity(Layer):
         return input
 
 
-class Flatten(_OfOneTensor):
+class Flatten(Stateless):
+    """Joins a run of axes, by default all but the first."""
+
     def __init__(self, start_axis: int = 1, stop_axis: int = -1) -> None:
         super().__init__(shapes.flatten, start_axis=start_axis, stop_axis=stop_axis)
 
+    def forward(self, input: Tensor) -> Any:
+        return self._function(input, self.start_axis, self.stop_axis)
 
-class Dropout(_Stateless):
+    extra_repr = Layer.extra_repr
+
+
+class Unflatten(Stateless):
+    """Splits one axis into several."""
+
+    def __init__(self, axis: int, shape: Any, name: str | None = None) -> None:
+        super().__init__(shapes.unflatten, axis=axis, shape=shape, name=name)
+
+    def forward(self, input: Tensor) -> Any:
+        return self._function(input, *self._options())
+
+
+class Dropout(Stateless):
     """Active in training mode only. Its masks differ between ranks."""
 
     def __init__(
@@ -62,138 +83,53 @@ class Dropout(_Stateless):
         mode: str = "upscale_in_train",
         name: str | None = None,
     ) -> None:
-        super().__init__(activations.dropout, p=p, inplace=inplace, axis=axis, mode=mode, name=name)
+        super().__init__(dropout.dropout, p=p, axis=axis, mode=mode, name=name, inplace=inplace)
 
-    def forward(self, input: Tensor) -> Tensor:
-        return self._function(input, training=self.training, **self._options())
-
-
-class ReLU(_OfOneTensor):
-    def __init__(self, name: str | None = None) -> None:
-        super().__init__(activations.relu, name=name)
+    def forward(self, input: Tensor) -> Any:
+        return self._function(input, self.p, self.axis, self.training, self.inplace, self.mode, self.name)
 
 
-class ReLU6(_OfOneTensor):
-    def __init__(self, name: str | None = None) -> None:
-        super().__init__(activations.relu6, name=name)
+class _ChannelDropout(Stateless):
+    def forward(self, input: Tensor) -> Any:
+        return self._function(input, self.p, self.training, self.data_format, self.name)
 
 
-class LeakyReLU(_OfOneTensor):
-    def __init__(self, negative_slope: float = 0.01, name: str | None = None) -> None:
-        super().__init__(activations.leaky_relu, negative_slope=negative_slope, name=name)
+class Dropout2D(_ChannelDropout):
+    """Zeroes whole channels of each image, in training mode only."""
+
+    def __init__(self, p: float = 0.5, data_format: str = "NCHW", name: str | None = None) -> None:
+        super().__init__(dropout.dropout2d, p=p, data_format=data_format, name=name)
 
 
-class ELU(_OfOneTensor):
-    def __init__(self, alpha: float = 1.0, name: str | None = None) -> None:
-        super().__init__(activations.elu, alpha=alpha, name=name)
+class Dropout3D(_ChannelDropout):
+    """Zeroes whole channels of each volume, in training mode only."""
+
+    def __init__(self, p: float = 0.5, data_format: str = "NCDHW", name: str | None = None) -> None:
+        super().__init__(dropout.dropout3d, p=p, data_format=data_format, name=name)
 
 
-class GELU(_OfOneTensor):
-    def __init__(self, approximate: bool | str = False, name: str | None = None) -> None:
-        super().__init__(activations.gelu, approximate=approximate, name=name)
+class CosineSimilarity(Stateless):
+    """See `functional.cosine_similarity`."""
+
+    dim = alias_of("_axis")
+
+    @keywords(dim="axis")
+    def __init__(self, axis: int = 1, eps: float = 1e-8) -> None:
+        super().__init__(distances.cosine_similarity, _axis=axis, _eps=eps)
+
+    def forward(self, x1: Tensor, x2: Tensor) -> Any:
+        return self._function(x1, x2, *self._options())
 
 
-class Silu(_OfOneTensor):
-    def __init__(self, *, name: str | None = None) -> None:
-        super().__init__(activations.silu, name=name)
+class PairwiseDistance(Stateless):
+    """See `functional.pairwise_distance`."""
 
+    eps, norm = alias_of("epsilon"), alias_of("p")
 
-class Sigmoid(_OfOneTensor):
-    def __init__(self, name: str | None = None) -> None:
-        super().__init__(activations.sigmoid, name=name)
+    @keywords(eps="epsilon")
+    def __init__(self, p: float = 2.0, epsilon: float = 1e-6, keepdim: bool = False, name: str | None = None) -> None:
+        super().__init__(distances.pairwise_distance, p=p, epsilon=epsilon, keepdim=keepdim, name=name)
 
-
-class LogSigmoid(_OfOneTensor):
-    def __init__(self, name: str | None = None) -> None:
-        super().__init__(activations.log_sigmoid, name=name)
-
-
-class Tanh(_OfOneTensor):
-    def __init__(self, name: str | None = None) -> None:
-        super().__init__(elementwise.tanh, name=name)
-
-
-class Softplus(_OfOneTensor):
-    def __init__(self, beta: float = 1, threshold: float = 20, name: str | None = None) -> None:
-        super().__init__(activations.softplus, beta=beta, threshold=threshold, name=name)
-
-
-class Softmax(_OfOneTensor):
-    def __init__(self, axis: int = -1, name: str | None = None) -> None:
-        super().__init__(activations.softmax, axis=axis, name=name)
-
-
-class LogSoftmax(_OfOneTensor):
-    def __init__(self, axis: int = -1, name: str | None = None) -> None:
-        super().__init__(activations.log_softmax, axis=axis, name=name)
-
-
-class CrossEntropyLoss(_Loss):
-    def __init__(
-        self,
-        weight: Tensor | None = None,
-        ignore_index: int = -100,
-        reduction: str = "mean",
-        soft_label: bool = False,
-        axis: int = -1,
-        use_softmax: bool = True,
-        label_smoothing: float = 0.0,
-        name: str | None = None,
-    ) -> None:
-        super().__init__(
-            losses.cross_entropy,
-            weight=weight,
-            ignore_index=ignore_index,
-            reduction=reduction,
-            soft_label=soft_label,
-            axis=axis,
-            use_softmax=use_softmax,
-            label_smoothing=label_smoothing,
-            name=name,
-        )
-
-
-class NLLLoss(_Loss):
-    def __init__(
-        self, weight: Tensor | None = None, ignore_index: int = -100, reduction: str = "mean", name: str | None = None
-    ) -> None:
-        super().__init__(losses.nll_loss, weight=weight, ignore_index=ignore_index, reduction=reduction, name=name)
-
-
-class MSELoss(_Loss):
-    def __init__(self, reduction: str = "mean") -> None:
-        super().__init__(losses.mse_loss, reduction=reduction)
-
-
-class L1Loss(_Loss):
-    def __init__(self, reduction: str = "mean", name: str | None = None) -> None:
-        super().__init__(losses.l1_loss, reduction=reduction, name=name)
-
-
-class SmoothL1Loss(_Loss):
-    def __init__(
-        self, reduction: str = "mean", delta: float = 1.0, is_huber: bool = True, name: str | None = None
-    ) -> None:
-        super().__init__(losses.smooth_l1_loss, reduction=reduction, delta=delta, is_huber=is_huber, name=name)
-
-
-class BCELoss(_Loss):
-    def __init__(self, weight: Tensor | None = None, reduction: str = "mean", name: str | None = None) -> None:
-        super().__init__(losses.binary_cross_entropy, weight=weight, reduction=reduction, name=name)
-
-
-class BCEWithLogitsLoss(_Loss):
-    def __init__(
-        self,
-        weight: Tensor | None = None,
-        reduction: str = "mean",
-        pos_weight: Tensor | None = None,
-        name: str | None = None,
-    ) -> None:
-        super().__init__(
-            losses.binary_cross_entropy_with_logits,
-            weight=weight,
-            reduction=reduction,
-            pos_weight=pos_weight,
-            name=name,
-        )
+    @keywords(x1="x", x2="y")
+    def forward(self, x: Tensor, y: Tensor) -> Any:
+        return self._function(x, y, *self._options())

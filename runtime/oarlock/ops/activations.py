@@ -1,24 +1,28 @@
-"""Activation functions, and dropout."""
+"""relu, the smooth activations, and softmax."""
 
 from __future__ import annotations
 
 import math
-from typing import Any
 
-from ..core.dtypes import DTypeLike, as_dtype, float16, float32
-from ..core.op import Kind, Op, op
+from ..core.dtypes import DTypeLike, as_dtype
+from ..core.op import REGISTRY, Kind, Op, Precision, op
 from ..core.place import Array, Namespace
 from ..core.samples import Sample, floats
 from ..core.tensor import Tensor, require_tensor
 from ..kernels import activations as kernels
-from .arithmetic import clip
-from .casting import as_floating, astype, clone, named, unary
-from .elementwise import ANY, erf, exp, expm1, on_any, tanh
-from .in_place import setitem
-from .logic import where
-from .random import keep_mask
-from .reductions import sum
-from .specs import as_axes, as_axis, like_input
+from .casting import as_floating, astype, named, unary, widened
+from .creation import positions
+from .dropout import dropout as dropout
+from .elementwise import ANY, abs, erf, exp, log, on_any, square, tanh
+from .in_place import in_place
+from .joining import split
+from .keywords import keywords
+from .logic import equal, where
+from .random import rand
+from .rectifiers import as_floats, hardtanh
+from .reductions import argmax, sum
+from .shapes import with_shape
+from .specs import as_axis, like_input
 
 
 @op(infer=like_input, kind=Kind.ELEMENTWISE, samples=ANY, kernel=kernels.relu)
@@ -37,7 +41,6 @@ relu = unary(_relu)
 
 @on_any
 def _sigmoid(xp: Namespace, x: Array) -> Array:
-    """1 / (1 + exp(-x))."""
     return 1 / (1 + xp.exp(-x))
 
 
@@ -46,12 +49,14 @@ def _(dy: Tensor, out: Tensor) -> Tensor:
     return dy * out * (1 - out)
 
 
-sigmoid = unary(_sigmoid, floating=True)
+@keywords(input="x", out=True)
+def sigmoid(x: Tensor, name: str | None = None) -> Tensor:
+    """1 / (1 + exp(-x))."""
+    return named(_sigmoid(as_floats(x, "sigmoid")), name)
 
 
 @on_any
 def _log_sigmoid(xp: Namespace, x: Array) -> Array:
-    """log(sigmoid(x)), without overflow."""
     return xp.minimum(x, 0) - xp.log1p(xp.exp(-xp.abs(x)))
 
 
@@ -60,60 +65,143 @@ def _(dy: Tensor, x: Tensor) -> Tensor:
     return dy * sigmoid(-x)
 
 
-log_sigmoid = unary(_log_sigmoid, floating=True)
+@keywords(input="x")
+def log_sigmoid(x: Tensor, name: str | None = None) -> Tensor:
+    """log(sigmoid(x)), without overflow."""
+    return named(_log_sigmoid(as_floats(x, "log_sigmoid")), name)
 
 
-def relu6(x: Tensor, name: str | None = None) -> Tensor:
-    return named(where(x >= 6, 6, relu(x)), name)
+@on_any
+def _silu(xp: Namespace, x: Array) -> Array:
+    return x / (1 + xp.exp(-x))
 
 
-def leaky_relu(x: Tensor, negative_slope: float = 0.01, name: str | None = None) -> Tensor:
-    return where(x >= 0, x, x * negative_slope, name)
+@_silu.gradient("x")
+def _(dy: Tensor, x: Tensor) -> Tensor:
+    x = widened(x)
+    gate = sigmoid(x)
+    return dy * (gate * (1 + x * (1 - gate)))
 
 
-def elu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
-    return where(x > 0, x, alpha * expm1(clip(x, max=0)), name)
+def swish(x: Tensor, name: str | None = None) -> Tensor:
+    """x * sigmoid(x)."""
+    return named(_silu(as_floats(x, "silu")), name)
 
 
-def silu(x: Tensor, name: str | None = None) -> Tensor:
-    return named(x * sigmoid(x), name)
+@keywords(input="x")
+def silu(x: Tensor, inplace: bool = False, name: str | None = None) -> Tensor:
+    """x * sigmoid(x)."""
+    return named(_swish_in_place(x) if inplace else swish(x), name)
 
 
-def softplus(x: Tensor, beta: float = 1, threshold: float = 20, name: str | None = None) -> Tensor:
-    """log(1 + exp(beta * x)) / beta, and `x` itself where beta * x passes the threshold."""
-    return where(x * beta > threshold, x, log_sigmoid(x * -beta) / -beta, name)
+_GELU_SLOPE, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
+_GELU_FLAT = 40  # Beyond it the gate is 0 or 1 in every dtype, and powers of x would only overflow.
 
 
+@op(
+    infer=like_input,
+    kind=Kind.ELEMENTWISE,
+    samples=[Sample(*sample.inputs, approximate=approximate) for sample in ANY for approximate in (False, True)],
+)
+def _gelu(xp: Namespace, x: Array, *, approximate: bool) -> Array:
+    if approximate:
+        gate = xp.tanh(_GELU_SLOPE * x * (1 + _GELU_CUBIC * x * x))
+    else:
+        gate = REGISTRY["erf"].run([xp.asarray(x * math.sqrt(0.5))], {})  # Array libraries leave erf to SciPy.
+    return x * (0.5 * gate + 0.5)
+
+
+@_gelu.gradient("x")
+def _(dy: Tensor, x: Tensor, approximate: bool) -> Tensor:
+    x = hardtanh(widened(x), -_GELU_FLAT, _GELU_FLAT)
+    squares = square(x)
+    if approximate:
+        gate = tanh(x * (squares * (_GELU_SLOPE * _GELU_CUBIC) + _GELU_SLOPE))
+        density = (1 - square(gate)) * (squares * (1.5 * _GELU_SLOPE * _GELU_CUBIC) + 0.5 * _GELU_SLOPE)
+    else:
+        gate = erf(x * math.sqrt(0.5))
+        density = exp(squares * -0.5) * (0.5 * _GELU_SLOPE)
+    return dy * (gate * 0.5 + 0.5 + x * density)
+
+
+@keywords(input="x", out=True)
 def gelu(x: Tensor, approximate: bool | str = False, name: str | None = None) -> Tensor:
     """x times the normal distribution function, or with `approximate` its tanh form."""
     if approximate not in (True, False, "tanh", "none"):
         raise ValueError(f"gelu's approximate is True, False, 'tanh' or 'none', not {approximate!r}.")
-    if approximate in (True, "tanh"):
-        gate = tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
-    else:
-        gate = erf(x * math.sqrt(0.5))
-    return named(0.5 * x * (gate + 1), name)
+    return named(_gelu(as_floats(x, "gelu"), approximate=approximate in (True, "tanh")), name)
+
+
+@keywords(input="x", out=True)
+def softplus(x: Tensor, beta: float = 1, threshold: float = 20, name: str | None = None) -> Tensor:
+    """log(1 + exp(beta * x)) / beta, and `x` itself where beta * x passes the threshold."""
+    if beta == 0:
+        raise ValueError("softplus divides by beta, so it needs one other than 0.")
+    x = as_floats(x, "softplus")
+    wide = widened(x)
+    flipped = wide * -beta
+    return named(astype(where(flipped < -threshold, wide, _log_sigmoid(flipped) / -beta), x.dtype), name)
+
+
+def mish(x: Tensor, name: str | None = None) -> Tensor:
+    """x * tanh(softplus(x))."""
+    x = as_floats(x, "mish")
+    wide = widened(x)
+    return named(astype(wide * tanh(-_log_sigmoid(-wide)), x.dtype), name)
+
+
+def softsign(x: Tensor, name: str | None = None) -> Tensor:
+    """x / (1 + abs(x))."""
+    x = as_floats(x, "softsign")
+    wide = widened(x)
+    return named(astype(wide / (abs(wide) + 1), x.dtype), name)
+
+
+def _halves(x: Tensor, axis: int, caller: str) -> list[Tensor]:
+    along = as_axis(axis, require_tensor(x, caller).ndim)
+    if not x.ndim or x.shape[along] % 2:
+        raise ValueError(f"{caller} cuts axis {axis} in half, so it needs an even length there, not {x._spec()}.")
+    return list(split(x, 2, along))
+
+
+@keywords(input="x", dim="axis")
+def glu(x: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
+    """The first half of `x` along the axis, times the sigmoid of the second."""
+    values, gate = _halves(x, axis, "glu")
+    return named(values * sigmoid(gate), name)
+
+
+def swiglu(x: Tensor, y: Tensor | None = None, name: str | None = None) -> Tensor:
+    """silu(x) * y. Without `y`, the two are the halves of the last axis of `x`."""
+    gate, values = _halves(x, -1, "swiglu") if y is None else (x, y)
+    if require_tensor(gate, "swiglu").shape != require_tensor(values, "swiglu").shape:
+        raise ValueError(f"swiglu needs two tensors of one shape, not {gate._spec()} and {values._spec()}.")
+    return named(swish(gate) * values, name)
 
 
 _along_axis = op(
     infer=like_input,
     kind=Kind.REDUCTION,
+    precision=Precision.FULL,
     samples=[Sample(floats(2, 3), axis=1), Sample(floats(3, 2, 2), axis=0), Sample(floats(0, 3), axis=1)],
 )
 
 
+def _below_largest(x: Array, axis: int) -> Array:
+    return x - x.max(axis, keepdims=True) if x.size else x
+
+
 def log_probabilities(xp: Namespace, x: Array, axis: int) -> Array:
-    """log(softmax(x)) on arrays, in at least float32."""
-    wide = x.astype(float32) if x.dtype == float16 else x
-    shifted = wide - wide.max(axis, keepdims=True) if x.size else wide
+    """log(softmax(x)) on arrays."""
+    shifted = _below_largest(x, axis)
     return shifted - xp.log(xp.exp(shifted).sum(axis, keepdims=True))
 
 
 @_along_axis
 def _softmax(xp: Namespace, x: Array, *, axis: int) -> Array:
-    powers = xp.exp(x - x.max(axis, keepdims=True) if x.size else x)
-    total = powers.sum(axis, keepdims=True, dtype=float32 if x.dtype == float16 else x.dtype)
-    return (powers / total).astype(x.dtype, copy=False)
+    powers = xp.exp(_below_largest(x, axis))
+    powers /= powers.sum(axis, keepdims=True)
+    return powers
 
 
 @_softmax.gradient("x")
@@ -123,7 +211,7 @@ def _(dy: Tensor, out: Tensor, axis: int) -> Tensor:
 
 @_along_axis
 def _log_softmax(xp: Namespace, x: Array, *, axis: int) -> Array:
-    return log_probabilities(xp, x, axis).astype(x.dtype, copy=False)
+    return log_probabilities(xp, x, axis)
 
 
 @_log_softmax.gradient("x")
@@ -132,41 +220,41 @@ def _(dy: Tensor, out: Tensor, axis: int) -> Tensor:
 
 
 def _normalise(definition: Op, x: Tensor, axis: int, dtype: DTypeLike | None) -> Tensor:
-    scores = astype(x, as_dtype(dtype, require_tensor(x, definition.name).dtype))
-    return definition(as_floating(scores), axis=as_axis(axis, x.ndim))
+    scores = as_floating(astype(x, as_dtype(dtype, require_tensor(x, definition.name).dtype)))
+    along = as_axis(axis, x.ndim)
+    if x.ndim:
+        return definition(scores, axis=along)  # type: ignore[no-any-return]
+    return with_shape(definition(with_shape(scores, (1,)), axis=0), ())
 
 
+@keywords(input="x", dim="axis", out=True)
 def softmax(x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    """exp(x), divided by its sum along the axis. `x` is first cast to `dtype`."""
     return named(_normalise(_softmax, x, axis, dtype), name)
 
 
 def log_softmax(x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+    """log(softmax(x)), without underflow."""
     return named(_normalise(_log_softmax, x, axis, dtype), name)
 
 
-def dropout(
-    x: Tensor,
-    p: float = 0.5,
-    axis: Any = None,
-    training: bool = True,
-    inplace: bool = False,
-    mode: str = "upscale_in_train",
-    name: str | None = None,
+def gumbel_softmax(
+    x: Tensor, temperature: float = 1.0, hard: bool = False, axis: int = -1, name: str | None = None
 ) -> Tensor:
-    """Zero values with probability `p`, by a mask that varies along `axis` and differs between ranks."""
-    if not 0 <= p <= 1:
-        raise ValueError(f"dropout's p is a probability from 0 to 1, not {p}.")
-    if mode not in ("upscale_in_train", "downscale_in_infer"):
-        raise ValueError(f"dropout's mode is 'upscale_in_train' or 'downscale_in_infer', not {mode!r}.")
-    upscale = mode == "upscale_in_train"
-    axes = as_axes(axis, require_tensor(x, "dropout").ndim)
-    if p == 0 or (upscale and not training):
-        return x if name is None else clone(x, name)
-    if training:
-        keep = keep_mask(tuple(length if each in axes else 1 for each, length in enumerate(x.shape)), p, x.place)
-        result = where(keep, x * (1 / (1 - p)) if upscale and p < 1 else x, 0)
-    else:
-        result = x * (1 - p)
-    if inplace:
-        setitem(x, ..., result)
-    return named(x if inplace else result, name)
+    """A draw from the classes that the logits `x` score, smoothed by the temperature.
+
+    With `hard` the result is one-hot, and its gradient is still that of the smooth draw.
+    """
+    if not temperature > 0:
+        raise ValueError(f"gumbel_softmax needs a positive temperature, not {temperature}.")
+    x = as_floats(x, "gumbel_softmax")
+    wide, along = widened(x), as_axis(axis, x.ndim)
+    chance = rand(x.shape, wide.dtype, device=x.place) + 1e-30  # A draw of 0 would give infinite noise.
+    draw = softmax((wide - log(-log(chance))) / temperature, along)
+    if hard and x.ndim and x.size:
+        classes = with_shape(positions(x.shape[along], x.place), (x.shape[along], *[1] * (x.ndim - 1 - along)))
+        draw = astype(equal(classes, argmax(draw, along, True)), draw.dtype) + (draw - draw.detach())
+    return named(astype(draw, x.dtype), name)
+
+
+relu_, softmax_, tanh_, _swish_in_place = map(in_place, (relu, softmax, tanh, swish))

@@ -1,236 +1,84 @@
-"""Loss functions. A mean over labels always divides by the labels kept, and is 0 if none is."""
+"""Losses on values, on single probabilities and on pairs. Those on classes are in `class_losses`.
+
+As in Paddle, labels that are probabilities are constants: no gradient flows to them.
+"""
 
 from __future__ import annotations
 
-import math
-
-from ..core.dtypes import as_dtype, int64, is_floating
-from ..core.graph import Spec
-from ..core.op import Kind, op
-from ..core.place import Array, Namespace
-from ..core.samples import Sample, floats, indices, shares
+from ..core.dtypes import is_half
+from ..core.mode import mode
+from ..core.op import Kind, Precision, op
+from ..core.place import Array, Namespace, refuse
+from ..core.samples import Sample, shares
 from ..core.tensor import Tensor, require_tensor
-from ..kernels import cross_entropy as kernels
-from .activations import log_probabilities, log_sigmoid, log_softmax, softmax
-from .arithmetic import clip
-from .casting import astype, named, promote
-from .creation import arange
-from .elementwise import abs, log, square
-from .indexing import take_along_axis
-from .logic import equal, not_equal, where
+from .activations import log_sigmoid, relu, sigmoid
+from .arithmetic import clip, minimum
+from .casting import astype, named, widened
+from .distances import pairwise_distance
+from .elementwise import abs, exp, log, sqrt, square
+from .logic import equal, where
+from .rectifiers import as_floats, hardtanh
 from .reductions import mean, sum
-from .shapes import move_axis, squeeze, unsqueeze, with_shape
 from .specs import like_input
 
+REDUCTIONS = ("mean", "sum", "none")
 _LOWEST_LOG = -100
+_IGNORED_LABEL = -100
 
 
-def _check_reduction(reduction: str) -> None:
-    if reduction not in ("mean", "sum", "none"):
-        raise ValueError(f"A loss's reduction is 'mean', 'sum' or 'none', not {reduction!r}.")
+def check_reduction(reduction: str, choices: tuple[str, ...] = REDUCTIONS) -> None:
+    if reduction not in choices:
+        raise ValueError(f"This loss's reduction is one of {', '.join(map(repr, choices))}, not {reduction!r}.")
 
 
-def _reduce(losses: Tensor, reduction: str, name: str | None, weights: Tensor | None = None) -> Tensor:
-    """With `weights`, which the losses already carry, the mean divides by their sum."""
-    _check_reduction(reduction)
-    if reduction == "none":
-        return named(losses, name)
-    if reduction == "sum":
-        return sum(losses, name=name)
-    if weights is None:
-        return mean(losses, name=name)
-    total = sum(weights)
-    return named(sum(losses) / where(equal(total, 0), 1, total), name)
+def reduced(losses: Tensor, reduction: str, like: Tensor, name: str | None, weights: Tensor | None = None) -> Tensor:
+    """The result of a loss whose input is `like`. With `weights`, which the losses carry, a mean divides by their sum.
 
-
-def _refuse_bad_labels(label: Array, classes: int, ignore_index: int | None) -> None:
-    bad = (label < 0) | (label >= classes)
-    if ignore_index is not None:
-        bad = bad & (label != ignore_index)
-    if bad.any():
-        raise ValueError(f"the label {label[bad][0]} is not one of the {classes} classes, 0 to {classes - 1}.")
-
-
-@op(infer=like_input, kind=Kind.OPAQUE, samples=[Sample(indices(4, below=3), classes=3, ignore_index=1)])
-def _class_ids(xp: Namespace, label: Array, *, classes: int, ignore_index: int | None) -> Array:
-    """The labels, checked, with 0 for those that are ignored."""
-    _refuse_bad_labels(label, classes, ignore_index)
-    return label.copy() if ignore_index is None else xp.where(label == ignore_index, 0, label)
-
-
-def _as_labels(label: Tensor, caller: str) -> Tensor:
-    if is_floating(require_tensor(label, caller).dtype):
-        raise TypeError(
-            f"{caller} needs integer labels, not {label._spec()}. Cast them with astype('int64'), "
-            "or give cross_entropy soft_label=True if they are probabilities."
-        )
-    return astype(label, int64)
-
-
-def one_hot(x: Tensor, num_classes: int = -1, name: str | None = None) -> Tensor:
-    """A new last axis with 1 at each label and 0 elsewhere. By default the largest label is the last class."""
-    label = _as_labels(x, "one_hot")
-    classes = int(label.max()) + 1 if num_classes == -1 else num_classes
-    ids = _class_ids(label, classes=classes, ignore_index=None)
-    return named(astype(equal(unsqueeze(ids, -1), arange(classes)), as_dtype(None)), name)
-
-
-def _loss_of_rows(logits: Spec, label: Spec, *, ignore_index: int, reduction: str) -> Spec:
-    return Spec(label.shape if reduction == "none" else (), logits.dtype)
-
-
-@op(
-    infer=_loss_of_rows,
-    kind=Kind.OPAQUE,
-    kernel=kernels.cross_entropy,
-    samples=[
-        Sample(floats(rows, 3), indices(rows, below=3), ignore_index=ignore_index, reduction=reduction)
-        for rows, ignore_index in ((5, 1), (1, -100), (0, -100))
-        for reduction in ("mean", "sum", "none")
-    ],
-)
-def _softmax_cross_entropy(xp: Namespace, logits: Array, label: Array, *, ignore_index: int, reduction: str) -> Array:
-    _refuse_bad_labels(label, logits.shape[1], ignore_index)
-    kept = label != ignore_index
-    picked = log_probabilities(xp, logits, 1)[xp.arange(len(label)), xp.where(kept, label, 0)]
-    losses = xp.where(kept, -picked, 0)
-    if reduction != "none":
-        losses = losses.sum() / (xp.maximum(kept.sum(), 1) if reduction == "mean" else 1)
-    return losses.astype(logits.dtype)
-
-
-@_softmax_cross_entropy.gradient("logits", kernel=kernels.cross_entropy_gradient)
-def _(dy: Tensor, logits: Tensor, label: Tensor, ignore_index: int, reduction: str) -> Tensor:
-    kept = not_equal(label, ignore_index)
-    if reduction == "mean":
-        dy = dy / clip(sum(kept), min=1)
-    target = astype(equal(unsqueeze(label, 1), arange(logits.shape[1])), logits.dtype)
-    return where(unsqueeze(kept, 1), (softmax(logits) - target) * unsqueeze(dy, -1), 0)
-
-
-def _check_class_weight(weight: Tensor | None, classes: int) -> None:
-    if weight is not None and require_tensor(weight, "weight").shape != [classes]:
-        raise ValueError(f"weight needs one value for each of the {classes} classes, not {weight._spec()}.")
-
-
-def _picked_losses(
-    scores: Tensor, label: Tensor, weight: Tensor | None, ignore_index: int, smoothing: float = 0, are_logs: bool = True
-) -> tuple[Tensor, Tensor]:
-    """The loss and the weight of each label, for probabilities or their logarithms on the last axis."""
-    classes = scores.shape[-1]
-    _check_class_weight(weight, classes)
-    ids, kept = _class_ids(label, classes=classes, ignore_index=ignore_index), not_equal(label, ignore_index)
-    picked = squeeze(take_along_axis(scores, unsqueeze(ids, -1), -1), -1)
-    losses = -_logs_where(kept, picked, are_logs)
-    weights = astype(kept, scores.dtype) if weight is None else where(kept, weight[ids], 0)
-    if smoothing:
-        losses = (1 - smoothing) * losses - smoothing * mean(_logs_where(unsqueeze(kept, -1), scores, are_logs), -1)
-        if weight is not None:
-            weights = where(kept, (1 - smoothing) * weights + smoothing * mean(weight), 0)
-    return losses * weights, weights
-
-
-def _logs_where(counts: Tensor, scores: Tensor, are_logs: bool) -> Tensor:
-    """0 where a score does not count. A probability of 0 there must not reach `log`, or its gradient is NaN."""
-    return where(counts, scores, 0) if are_logs else log(where(counts, scores, 1))
-
-
-def _labels_for(scores: Tensor, label: Tensor, axis: int, caller: str) -> Tensor:
-    """The labels, checked against scores whose classes have moved from `axis` to the end."""
-    ids = _as_labels(label, caller)
-    if ids.ndim == scores.ndim and ids.shape[axis] == 1:
-        ids = squeeze(ids, axis)
-    if ids._data.shape != scores._data.shape[:-1]:
-        raise ValueError(
-            f"{caller} needs labels of shape {scores.shape[:-1]} for these scores, which have "
-            f"{scores.shape[-1]} classes on axis {axis}, but got {label.shape}."
-        )
-    return ids
-
-
-def cross_entropy(
-    input: Tensor,
-    label: Tensor,
-    weight: Tensor | None = None,
-    ignore_index: int = -100,
-    reduction: str = "mean",
-    soft_label: bool = False,
-    axis: int = -1,
-    use_softmax: bool = True,
-    label_smoothing: float = 0.0,
-    name: str | None = None,
-) -> Tensor:
-    """The cross-entropy of logits against class numbers, or with `soft_label` against probabilities.
-
-    With `use_softmax=False` the input holds probabilities. `weight` has a value for each class.
+    Losses are worked out in at least float32, and stay so under `amp.auto_cast`.
     """
-    _check_reduction(reduction)
-    if not 0 <= label_smoothing <= 1:
-        raise ValueError(f"label_smoothing is a share from 0 to 1, not {label_smoothing}.")
-    if not (require_tensor(input, "cross_entropy").ndim and is_floating(input.dtype)):
-        raise TypeError(f"cross_entropy needs float scores with an axis of classes, not {input._spec()}.")
-    scores = input if axis == -1 else move_axis(input, axis, -1)
-    label_is_soft = soft_label or (label_smoothing and is_floating(require_tensor(label, "label").dtype))
-    ids = None if label_is_soft else _labels_for(scores, label, axis, "cross_entropy")
-
-    if ids is not None and use_softmax and weight is None and not label_smoothing:
-        if scores.ndim != 2:
-            rows = math.prod(ids.shape)
-            scores, ids = with_shape(scores, (rows, scores.shape[-1])), with_shape(ids, (rows,))
-        loss = _softmax_cross_entropy(scores, ids, ignore_index=int(ignore_index), reduction=reduction)
-        return named(with_shape(loss, label.shape) if reduction == "none" else loss, name)
-
-    scores = log_softmax(scores) if use_softmax else scores
-    weights: Tensor | None
-    if ids is None:
-        if ignore_index != -100:
-            raise ValueError("ignore_index applies to class numbers. Leave it out with soft labels.")
-        losses, weights = _soft_losses(scores, move_axis(label, axis, -1), weight, label_smoothing, use_softmax)
-    else:
-        losses, weights = _picked_losses(scores, ids, weight, ignore_index, label_smoothing, use_softmax)
-    keeps_class_axis = ids is None or label_smoothing or label.ndim == input.ndim
-    return _reduce(unsqueeze(losses, axis) if keeps_class_axis else losses, reduction, name, weights)
+    check_reduction(reduction)
+    if reduction == "sum":
+        losses = sum(losses)
+    elif reduction == "mean" and weights is None:
+        losses = mean(losses)
+    elif reduction == "mean" and weights is not None:
+        total = sum(weights)
+        losses = sum(losses) / where(equal(total, 0), 1, total)
+    return named(astype(losses, like.dtype) if is_half(like.dtype) and mode.autocast is None else losses, name)
 
 
-def _soft_losses(
-    scores: Tensor, target: Tensor, weight: Tensor | None, smoothing: float, are_logs: bool
-) -> tuple[Tensor, Tensor | None]:
-    if target.shape != scores.shape:
-        raise ValueError(f"Soft labels need the shape of the scores, {scores.shape}, not {target.shape}.")
-    _check_class_weight(weight, target.shape[-1])
-    target = astype(target, scores.dtype) * (1 - smoothing) + smoothing / target.shape[-1]
-    impossible = equal(target, 0) & equal(scores, -math.inf if are_logs else 0)  # Such a class costs nothing.
-    losses = -sum(target * _logs_where(~impossible, scores, are_logs), -1)
-    if weight is None:
-        return losses, None
-    weights = sum(target * weight, -1)
-    return losses * weights, weights
+def _wide(x: Tensor, caller: str) -> Tensor:
+    return widened(as_floats(x, caller))
 
 
-def nll_loss(
-    input: Tensor,
-    label: Tensor,
-    weight: Tensor | None = None,
-    ignore_index: int = -100,
-    reduction: str = "mean",
-    name: str | None = None,
-) -> Tensor:
-    """The negative log-likelihood, for log-probabilities with the classes on axis 1."""
-    scores = move_axis(require_tensor(input, "nll_loss"), 1, -1)
-    losses, weights = _picked_losses(scores, _labels_for(scores, label, 1, "nll_loss"), weight, ignore_index)
-    return _reduce(losses, reduction, name, weights)
+def _require_same_shape(input: Tensor, label: Tensor, caller: str) -> None:
+    if require_tensor(input, caller).shape != require_tensor(label, caller).shape:
+        raise ValueError(f"{caller} needs tensors of one shape, but got {input._spec()} and {label._spec()}.")
+
+
+def _with_label(input: Tensor, label: Tensor, caller: str) -> tuple[Tensor, Tensor]:
+    _require_same_shape(input, label, caller)
+    wide = _wide(input, caller)
+    return wide, astype(label.detach(), wide.dtype)
 
 
 def _error(input: Tensor, label: Tensor, caller: str) -> Tensor:
-    return require_tensor(input, caller) - label
+    return widened(require_tensor(input, caller)) - (widened(label) if isinstance(label, Tensor) else label)
+
+
+def square_error_cost(input: Tensor, label: Tensor) -> Tensor:
+    """(input - label) ** 2."""
+    return reduced(square(_error(input, label, "square_error_cost")), "none", input, None)
 
 
 def mse_loss(input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None) -> Tensor:
-    return _reduce(square(_error(input, label, "mse_loss")), reduction, name)
+    """The squared error."""
+    return reduced(square(_error(input, label, "mse_loss")), reduction, input, name)
 
 
 def l1_loss(input: Tensor, label: Tensor, reduction: str = "mean", name: str | None = None) -> Tensor:
-    return _reduce(abs(_error(input, label, "l1_loss")), reduction, name)
+    """The absolute error."""
+    return reduced(abs(_error(input, label, "l1_loss")), reduction, input, name)
 
 
 def smooth_l1_loss(
@@ -242,22 +90,23 @@ def smooth_l1_loss(
     name: str | None = None,
 ) -> Tensor:
     """Huber's loss: quadratic within `delta`, linear beyond. Without `is_huber` it is divided by `delta`."""
-    if delta <= 0:
+    if delta < 0 or (delta == 0 and not is_huber):
         raise ValueError(f"smooth_l1_loss needs a positive delta, not {delta}.")
-    error = abs(_error(input, label, "smooth_l1_loss"))
-    losses = where(error <= delta, 0.5 * square(error), delta * (error - 0.5 * delta))
-    return _reduce(losses if is_huber else losses / delta, reduction, name)
+    _require_same_shape(input, label, "smooth_l1_loss")
+    error = _error(input, label, "smooth_l1_loss")
+    slope = hardtanh(error, -delta, delta)
+    losses = slope * (error - 0.5 * slope)
+    return reduced(losses if is_huber else losses / delta, reduction, input, name)
 
 
-def _require_same_shape(input: Tensor, label: Tensor, caller: str) -> None:
-    if require_tensor(input, caller).shape != require_tensor(label, caller).shape:
-        raise ValueError(f"{caller} needs a label for each input, but got {input._spec()} and {label._spec()}.")
-
-
-@op(infer=like_input, kind=Kind.ELEMENTWISE, samples=[Sample(shares(2, 3), shares(2, 3))])
+@op(
+    infer=like_input,
+    kind=Kind.ELEMENTWISE,
+    precision=Precision.FULL,
+    samples=[Sample(shares(2, 3), shares(2, 3))],
+)
 def _binary_cross_entropy(xp: Namespace, p: Array, label: Array) -> Array:
-    if ((p < 0) | (p > 1)).any():
-        raise ValueError("the input must hold probabilities. For logits, use binary_cross_entropy_with_logits.")
+    refuse((p < 0) | (p > 1), "{} is not a probability. For logits, use binary_cross_entropy_with_logits.", p)
     # Bounded, here and in the gradient, so that a certain and wrong answer costs a finite amount.
     return -(label * xp.maximum(xp.log(p), _LOWEST_LOG) + (1 - label) * xp.maximum(xp.log1p(-p), _LOWEST_LOG))
 
@@ -276,9 +125,14 @@ def binary_cross_entropy(
     input: Tensor, label: Tensor, weight: Tensor | None = None, reduction: str = "mean", name: str | None = None
 ) -> Tensor:
     """The cross-entropy of probabilities against labels from 0 to 1."""
-    _require_same_shape(input, label, "binary_cross_entropy")
-    losses = _binary_cross_entropy(*promote(input, label, "binary_cross_entropy"))
-    return _reduce(losses if weight is None else losses * weight, reduction, name)
+    losses = _binary_cross_entropy(*_with_label(input, label, "binary_cross_entropy"))
+    return reduced(losses if weight is None else losses * weight, reduction, input, name)
+
+
+def _logit_losses(logit: Tensor, label: Tensor, pos_weight: Tensor | None) -> Tensor:
+    positive = label if pos_weight is None else label * require_tensor(pos_weight, "pos_weight").detach()
+    losses = -(positive * log_sigmoid(logit) + (1 - label) * log_sigmoid(-logit))
+    return where(equal(label, _IGNORED_LABEL), 0, losses)
 
 
 def binary_cross_entropy_with_logits(
@@ -289,8 +143,105 @@ def binary_cross_entropy_with_logits(
     pos_weight: Tensor | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """`binary_cross_entropy` of `sigmoid(logit)`, without overflow. `pos_weight` scales the positive term."""
-    _require_same_shape(logit, label, "binary_cross_entropy_with_logits")
-    positive = label if pos_weight is None else label * pos_weight
-    losses = -(positive * log_sigmoid(logit) + (1 - label) * log_sigmoid(-logit))
-    return _reduce(losses if weight is None else losses * weight, reduction, name)
+    """`binary_cross_entropy` of `sigmoid(logit)`, without overflow.
+
+    `pos_weight` scales the positive term. A label of -100 costs nothing, but counts in the mean.
+    """
+    losses = _logit_losses(*_with_label(logit, label, "binary_cross_entropy_with_logits"), pos_weight)
+    return reduced(losses if weight is None else losses * weight, reduction, logit, name)
+
+
+def sigmoid_focal_loss(
+    logit: Tensor,
+    label: Tensor,
+    normalizer: Tensor | None = None,
+    alpha: float = 0.25,
+    gamma: float = 2.0,
+    reduction: str = "sum",
+    name: str | None = None,
+) -> Tensor:
+    """Binary cross-entropy, times the probability of the wrong answer to the power `gamma`, over `normalizer`.
+
+    Positive labels weigh `alpha`, and negative ones 1 - alpha.
+    """
+    if normalizer is not None and require_tensor(normalizer, "sigmoid_focal_loss").ndim > 1:
+        raise ValueError(f"sigmoid_focal_loss needs a normalizer of shape [] or [1], not {normalizer._spec()}.")
+    score, target = _with_label(logit, label, "sigmoid_focal_loss")
+    losses = _logit_losses(score, target, None) * (target * (2 * alpha - 1) + (1 - alpha))
+    if gamma:
+        wrong = sigmoid(-score) * target + sigmoid(score) * (1 - target)
+        certain = wrong < 1e-30  # There a power below 1 has an infinite slope.
+        losses = losses * where(certain, 0, where(certain, 1, wrong) ** gamma)
+    return reduced(losses if normalizer is None else losses / normalizer, reduction, logit, name)
+
+
+def kl_div(
+    input: Tensor, label: Tensor, reduction: str = "mean", log_target: bool = False, name: str | None = None
+) -> Tensor:
+    """label * (log(label) - input), for an input of log-probabilities. With `log_target`, `label` holds logs too.
+
+    The reduction 'batchmean' divides the sum by the length of the first axis.
+    """
+    check_reduction(reduction, (*REDUCTIONS, "batchmean"))
+    _require_same_shape(input, label, "kl_div")
+    logs, target = _wide(input, "kl_div"), _wide(label, "kl_div").detach()
+    chances, target_logs = (exp(target), target) if log_target else (target, log(target))
+    impossible = chances <= 0  # Such an outcome costs nothing, whatever the input says.
+    losses = where(impossible, 0, chances) * where(impossible, 0, target_logs - logs)
+    if reduction == "batchmean":
+        losses, reduction = sum(losses) / (len(input) if input.ndim else 1), "none"
+    return reduced(losses, reduction, input, name)
+
+
+def margin_ranking_loss(
+    input: Tensor, other: Tensor, label: Tensor, margin: float = 0.0, reduction: str = "mean", name: str | None = None
+) -> Tensor:
+    """By how much `input` fails to lead `other` by the margin, where the label is 1, or to trail it, where -1."""
+    lead = _wide(input, "margin_ranking_loss") - _wide(other, "margin_ranking_loss")
+    sign = astype(require_tensor(label, "margin_ranking_loss"), lead.dtype)
+    return reduced(relu(margin - lead * sign), reduction, input, name)
+
+
+def cosine_embedding_loss(
+    input1: Tensor, input2: Tensor, label: Tensor, margin: float = 0, reduction: str = "mean", name: str | None = None
+) -> Tensor:
+    """1 minus the rows' cosine where the label is 1, and how far the cosine passes the margin where it is -1."""
+    caller = "cosine_embedding_loss"
+    _require_same_shape(input1, input2, caller)
+    rows = len(input1) if input1.ndim == 2 else 1
+    if input1.ndim not in (1, 2) or require_tensor(label, caller).shape not in ([rows], [1]):
+        raise ValueError(
+            f"{caller} needs two vectors or matrices and a label for each row, "
+            f"but got inputs of shape {input1.shape} and labels of shape {label.shape}."
+        )
+    first, second = _wide(input1, caller), _wide(input2, caller)
+    cosine = sum(first * second, -1) / (sqrt(sum(square(first), -1) + 1e-11) * sqrt(sum(square(second), -1) + 1e-11))
+    losses = where(equal(label, 1), 1 - cosine, where(equal(label, -1), clip(cosine - margin, min=0), 0))
+    return reduced(losses, reduction, input1, name)
+
+
+def triplet_margin_loss(
+    input: Tensor,
+    positive: Tensor,
+    negative: Tensor,
+    margin: float = 1.0,
+    p: float = 2,
+    epsilon: float = 1e-6,
+    swap: bool = False,
+    reduction: str = "mean",
+    name: str | None = None,
+) -> Tensor:
+    """By how much `positive` fails to be nearer to the input than `negative` is, by the margin.
+
+    With `swap`, the distance of `negative` is to the nearer of the other two.
+    """
+    caller = "triplet_margin_loss"
+    if margin < 0:
+        raise ValueError(f"{caller} needs a margin of 0 or more, not {margin}.")
+    _require_same_shape(input, positive, caller)
+    _require_same_shape(input, negative, caller)
+    anchor, near, far = (_wide(each, caller) for each in (input, positive, negative))
+    gap = pairwise_distance(anchor, far, p, epsilon)
+    if swap:
+        gap = minimum(gap, pairwise_distance(near, far, p, epsilon))
+    return reduced(clip(pairwise_distance(anchor, near, p, epsilon) - gap + margin, min=0), reduction, input, name)

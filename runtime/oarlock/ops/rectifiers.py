@@ -1,0 +1,117 @@
+"""Activations that are made of pieces. Where two pieces meet, the gradient is that of the one that Paddle picks."""
+
+from __future__ import annotations
+
+from ..core.op import Kind, op
+from ..core.place import Array, Namespace
+from ..core.samples import Sample, floats
+from ..core.tensor import Tensor, require_tensor
+from .casting import as_floating, astype, named, require_one_dtype, widened
+from .creation import as_scalar
+from .elementwise import expm1
+from .in_place import in_place
+from .logic import where
+from .shapes import with_shape
+from .specs import like_input
+
+SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+_CHANNELS_FIRST, _CHANNELS_LAST = ("NC", "NCL", "NCHW", "NCDHW"), ("NLC", "NHWC", "NDHWC")
+
+
+def as_floats(x: Tensor, caller: str) -> Tensor:
+    return as_floating(require_tensor(x, caller))
+
+
+@op(
+    infer=like_input,
+    kind=Kind.ELEMENTWISE,
+    samples=[Sample(floats(*shape), low=-1.0, high=0.5) for shape in ((3, 4), (), (0, 2))],
+)
+def _hardtanh(xp: Namespace, x: Array, *, low: float, high: float) -> Array:
+    return xp.clip(x, low, high)
+
+
+@_hardtanh.gradient("x")
+def _(dy: Tensor, x: Tensor, low: float, high: float) -> Tensor:
+    return where((x > low) & (x < high), dy, 0)
+
+
+def hardtanh(x: Tensor, min: float = -1.0, max: float = 1.0, name: str | None = None) -> Tensor:
+    """Limit `x` to a range. A value on a bound gets no gradient."""
+    low, high = float(as_scalar(min)), float(as_scalar(max))
+    if low > high:
+        raise ValueError(f"hardtanh needs min <= max, but got {low} and {high}.")
+    return named(_hardtanh(as_floats(x, "hardtanh"), low=low, high=high), name)
+
+
+def relu6(x: Tensor, name: str | None = None) -> Tensor:
+    """`x`, limited to the range from 0 to 6."""
+    return named(_hardtanh(as_floats(x, "relu6"), low=0.0, high=6.0), name)
+
+
+def hardsigmoid(x: Tensor, slope: float = 0.1666667, offset: float = 0.5, name: str | None = None) -> Tensor:
+    """slope * x + offset, limited to the range from 0 to 1."""
+    x = as_floats(x, "hardsigmoid")
+    return named(astype(_hardtanh(widened(x) * slope + offset, low=0.0, high=1.0), x.dtype), name)
+
+
+def hardswish(x: Tensor, name: str | None = None) -> Tensor:
+    """x * relu6(x + 3) / 6."""
+    x = as_floats(x, "hardswish")
+    wide = widened(x)
+    return named(astype(wide * (relu6(wide + 3) * (1 / 6)), x.dtype), name)
+
+
+def leaky_relu(x: Tensor, negative_slope: float = 0.01, name: str | None = None) -> Tensor:
+    """`x`, times the slope where it is negative."""
+    x = as_floats(x, "leaky_relu")
+    return named(where(x >= 0, x, x * negative_slope), name)
+
+
+def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None = None) -> Tensor:
+    """`leaky_relu` with a learned slope: one for all of `x`, or one for each channel."""
+    require_one_dtype("prelu", x, weight)
+    if data_format not in _CHANNELS_FIRST + _CHANNELS_LAST:
+        formats = ", ".join(_CHANNELS_FIRST + _CHANNELS_LAST)
+        raise ValueError(f"prelu's data_format is one of {formats}, not {data_format!r}.")
+    channels = 1 if data_format in _CHANNELS_FIRST else x.ndim - 1
+    if weight.size == 1 and weight.ndim <= 1:
+        slope = with_shape(weight, ())
+    elif x.ndim > 1 and weight.shape == [x.shape[channels]]:
+        slope = with_shape(weight, (weight.size, *[1] * (x.ndim - 1 - channels)))
+    else:
+        raise ValueError(
+            f"prelu needs one slope, or one for each channel of {x._spec()} read as {data_format}, "
+            f"but the weight is {weight._spec()}."
+        )
+    return named(x * where(x > 0, 1, astype(slope, x.dtype)), name)
+
+
+def _exponential_unit(x: Tensor, scale: float, depth: float, rate: float) -> Tensor:
+    wide = widened(x)
+    positive = wide > 0
+    # Positive values must not reach the exponential: if it overflows, their gradient is NaN.
+    below = expm1(where(positive, 0, wide if rate == 1 else wide * rate)) * (scale * depth)
+    return astype(where(positive, wide if scale == 1 else wide * scale, below), x.dtype)
+
+
+def elu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
+    """`x` above 0, and alpha * (exp(x) - 1) elsewhere."""
+    return named(_exponential_unit(as_floats(x, "elu"), 1, alpha, 1), name)
+
+
+def selu(x: Tensor, scale: float = SELU_SCALE, alpha: float = SELU_ALPHA, name: str | None = None) -> Tensor:
+    """scale * elu(x, alpha)."""
+    if scale <= 1 or alpha < 0:
+        raise ValueError(f"selu needs a scale above 1 and an alpha of 0 or more, but got {scale} and {alpha}.")
+    return named(_exponential_unit(as_floats(x, "selu"), scale, alpha, 1), name)
+
+
+def celu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
+    """`x` above 0, and alpha * (exp(x / alpha) - 1) elsewhere."""
+    if alpha == 0:
+        raise ZeroDivisionError("celu divides by alpha, so it needs one other than 0.")
+    return named(_exponential_unit(as_floats(x, "celu"), 1, alpha, 1 / alpha), name)
+
+
+elu_, hardtanh_, leaky_relu_ = map(in_place, (elu, hardtanh, leaky_relu))
