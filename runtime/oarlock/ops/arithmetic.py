@@ -1,36 +1,63 @@
-"""Elementwise arithmetic on broadcast operands."""
+"""Elementwise arithmetic on broadcast operands. It also publishes what `extremes` defines."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from ..core.dtypes import is_floating
-from ..core.op import Kind, op
-from ..core.place import Array, Namespace
+from ..core.dtypes import is_floating, is_half
+from ..core.op import Kind, Precision, op
+from ..core.place import Array, Namespace, refuse
 from ..core.samples import Sample, floats, positives
 from ..core.tensor import Tensor, require_tensor
-from .casting import Number, Operand, as_floating, as_number, astype, binary, clone, named, promote, widened_for
+from .casting import (
+    Number,
+    Operand,
+    as_floating,
+    as_number,
+    astype,
+    binary,
+    clone,
+    named,
+    promote,
+    promote_to_floating,
+    widened,
+    widened_for,
+)
 from .creation import as_scalar
-from .elementwise import log
-from .logic import equal, where
+from .elementwise import exp, log, trunc
+from .extremes import clamp, clip, fmax, fmin, maximum, minimum
+from .keywords import keywords
+from .logic import equal, isinf, where
+from .shapes import with_shape
 from .specs import broadcast, like_input
 
 __all__ = [
     "add",
     "add_n",
+    "clamp",
     "clip",
+    "div",
     "divide",
     "floor_divide",
+    "floor_mod",
+    "fmax",
+    "fmin",
+    "lerp",
+    "logaddexp",
     "maximum",
     "minimum",
     "mod",
+    "mul",
     "multiply",
     "neg",
+    "negative",
     "pow",
     "remainder",
     "scale",
+    "sub",
     "subtract",
+    "true_divide",
 ]
 
 _ANY = [Sample(floats(2, 3), floats(2, 3)), Sample(floats(2, 1, 3), floats(4, 1)), Sample(floats(), floats(0, 2))]
@@ -47,7 +74,9 @@ _on_nonzero = op(infer=broadcast, kind=Kind.ELEMENTWISE, samples=_NONZERO)
 def _scale(xp: Namespace, x: Array, *, scale: Number, bias: Number) -> Array:
     if bias == 0:
         return x * scale
-    return x + bias if scale == 1 else x * scale + bias
+    if scale == 1:
+        return x + bias
+    return bias - x if scale == -1 else x * scale + bias
 
 
 @_scale.gradient("x")
@@ -63,16 +92,31 @@ def scale(
     act: str | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """`x * scale + bias`, or `(x + bias) * scale`, in the dtype of `x`."""
-    if act is not None:
-        raise NotImplementedError(f"scale does not support act={act!r}. Apply that function to the result.")
-    factor, offset = as_scalar(scale), as_scalar(bias)
-    result = _scale(_exact_float(x), scale=factor, bias=offset if bias_after_scale else offset * factor)
-    return named(astype(result, x.dtype), name)
+    """`x * scale + bias`, or `(x + bias) * scale`, in the dtype of `x`, and then the activation named by `act`.
+
+    As in Paddle, a tensor given as `scale` gets no gradient.
+    """
+    terms, offset = x, as_scalar(bias)
+    factor = with_shape(scale.detach(), ()) if isinstance(scale, Tensor) else as_scalar(scale)
+    if not is_floating(require_tensor(x, "scale").dtype):
+        if not isinstance(factor, Tensor) and float(factor).is_integer() and float(offset).is_integer():
+            terms, factor, offset = astype(x, "int64"), int(factor), int(offset)  # float64 could not hold them all.
+        else:
+            terms = astype(x, "float64")
+    if isinstance(factor, Tensor):
+        result = terms * factor + offset if bias_after_scale else (terms + offset) * factor
+    else:
+        result = _scale(terms, scale=factor, bias=offset if bias_after_scale else offset * factor)
+    result = astype(result, x.dtype)
+    return named(result if act is None else _activation(act)(result), name)
 
 
-def _exact_float(x: Tensor) -> Tensor:
-    return x if is_floating(require_tensor(x, "scale").dtype) else astype(x, "float64")
+def _activation(act: str) -> Callable[[Tensor], Tensor]:
+    from . import activations  # It imports this module.
+
+    if act.startswith("_") or not callable(getattr(activations, act, None)):
+        raise ValueError(f"scale knows no activation {act!r}. Name one of nn.functional's, such as 'relu'.")
+    return getattr(activations, act)
 
 
 def _float_and_number(x: Operand, y: Operand) -> tuple[Tensor, Number] | None:
@@ -97,17 +141,23 @@ def _(dy: Tensor) -> Tensor:
     return dy
 
 
-def add(x: Operand, y: Operand, name: str | None = None) -> Tensor:
+@keywords(input="x", other="y", out=True)
+def add(x: Operand, y: Operand, name: str | None = None, *, alpha: Number = 1) -> Tensor:
+    """`x + alpha * y`."""
+    if alpha != 1:
+        y = y * alpha
     if pair := _float_and_number(x, y):
         return named(_scale(pair[0], scale=1, bias=pair[1]), name)
     return named(_add(*promote(x, y, "add")), name)
 
 
 def add_n(inputs: Tensor | Sequence[Tensor], name: str | None = None) -> Tensor:
-    """The sum of a list of tensors."""
+    """The sum of a list of tensors of one shape."""
     terms = [inputs] if isinstance(inputs, Tensor) else inputs
     if not terms:
         raise ValueError("add_n needs at least one tensor.")
+    if len({require_tensor(term, "add_n")._data.shape for term in terms}) > 1:
+        raise ValueError(f"add_n needs tensors of one shape, not {[term.shape for term in terms]}. Use + to broadcast.")
     return named(clone(terms[0]) if len(terms) == 1 else functools.reduce(add, terms), name)
 
 
@@ -126,7 +176,11 @@ def _(dy: Tensor) -> Tensor:
     return -dy
 
 
-def subtract(x: Operand, y: Operand, name: str | None = None) -> Tensor:
+@keywords(input="x", other="y", out=True)
+def subtract(x: Operand, y: Operand, name: str | None = None, *, alpha: Number = 1) -> Tensor:
+    """`x - alpha * y`."""
+    if alpha != 1:
+        y = y * alpha
     if pair := _float_and_number(x, y):
         sign = 1 if pair[0] is x else -1
         return named(_scale(pair[0], scale=sign, bias=-sign * pair[1]), name)
@@ -148,19 +202,20 @@ def _(dy: Tensor, x: Tensor) -> Tensor:
     return dy * x
 
 
+@keywords(input="x", other="y", out=True)
 def multiply(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     if pair := _float_and_number(x, y):
         return named(_scale(pair[0], scale=pair[1], bias=0), name)
     return named(_multiply(*promote(x, y, "multiply")), name)
 
 
+@keywords(input="x", out=True)
 def neg(x: Tensor, name: str | None = None) -> Tensor:
     return multiply(x, -1, name) if is_floating(require_tensor(x, "neg").dtype) else subtract(0, x, name)
 
 
 @_on_nonzero
 def _divide(xp: Namespace, x: Array, y: Array) -> Array:
-    """True division. Integers give floats."""
     return x / y
 
 
@@ -174,12 +229,29 @@ def _(dy: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return -dy * (x / y) / y
 
 
-divide = binary(_divide, floating=True)
+@keywords(input="x", other="y", out=True)
+def divide(x: Operand, y: Operand, name: str | None = None, *, rounding_mode: str | None = None) -> Tensor:
+    """True division, in which integers give floats. Rounding keeps the dtype, and stops the gradient."""
+    if rounding_mode is None:
+        if isinstance(x, Tensor) and is_half(x._data.dtype) and as_number(y) is not None:
+            return named(astype(divide(widened(x), y), x.dtype), name)  # The number may lie beyond 16 bits.
+        return named(_divide(*promote_to_floating(x, y, "divide")), name)
+    if rounding_mode == "floor":
+        return floor_divide(x, y, name)
+    if rounding_mode != "trunc":
+        raise ValueError(f"divide takes rounding_mode='floor', 'trunc' or None, not {rounding_mode!r}.")
+    x, y = promote(x, y, "divide")
+    if is_floating(x.dtype):
+        return trunc(x.detach() / y.detach(), name)
+    below = x // y
+    return where((below < 0) & ~equal(below * y, x), below + 1, below, name)
 
 
 def _refuse_integer_zero(y: Array) -> None:
-    if not is_floating(y.dtype) and not y.all():
-        raise ZeroDivisionError("Integer division by zero. Cast to a float dtype to get inf or NaN instead.")
+    if not is_floating(y.dtype):
+        refuse(
+            y == 0, "Integer division by zero. Cast to a float dtype to get inf or NaN instead.", y, ZeroDivisionError
+        )
 
 
 @_on_nonzero
@@ -209,10 +281,10 @@ def _(dy: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return -dy * (x // y)
 
 
-mod = remainder = binary(_remainder)
+mod = floor_mod = remainder = binary(_remainder)
 
 
-@op(infer=broadcast, kind=Kind.ELEMENTWISE, samples=[Sample(positives(2, 3), floats(3))])
+@op(infer=broadcast, kind=Kind.ELEMENTWISE, precision=Precision.FULL, samples=[Sample(positives(2, 3), floats(3))])
 def _elementwise_pow(xp: Namespace, x: Array, y: Array) -> Array:
     return x**y
 
@@ -224,16 +296,17 @@ def _(dy: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
 @_elementwise_pow.gradient("y")
 def _(dy: Tensor, x: Tensor, out: Tensor) -> Tensor:
-    return dy * out * log(where(equal(x, 0), 1, x))
+    return dy * out * log(where(equal(x, 0) & (out <= 1), 1, x))
 
 
 @op(
     infer=like_input,
     kind=Kind.ELEMENTWISE,
+    precision=Precision.FULL,
     samples=[Sample(floats(2, 3), exponent=3), Sample(positives(3), exponent=-0.5), Sample(floats(2), exponent=0)],
 )
 def _pow(xp: Namespace, x: Array, *, exponent: Number) -> Array:
-    return x**exponent
+    return x * x * x if exponent == 3 else x**exponent  # GELU's cube, which the general power makes slow.
 
 
 @_pow.gradient("x")
@@ -241,6 +314,7 @@ def _(dy: Tensor, x: Tensor, exponent: Number) -> Tensor:
     return dy * (0 if exponent == 0 else exponent * x ** (exponent - 1))
 
 
+@keywords(input="x", exponent="y", out=True)
 def pow(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     exponent = as_number(y)
     if isinstance(x, Tensor) and exponent is not None:
@@ -249,44 +323,36 @@ def pow(x: Operand, y: Operand, name: str | None = None) -> Tensor:
     return named(_elementwise_pow(*promote(x, y, "pow")), name)
 
 
-def _winner_takes(dy: Tensor, ahead: Tensor, behind: Tensor) -> Tensor:
-    """`dy` where the first is larger, and half of it at a tie."""
-    return where(ahead > behind, dy, where(equal(ahead, behind), dy * 0.5, 0))
+@op(infer=broadcast, kind=Kind.ELEMENTWISE, precision=Precision.FULL, samples=_ANY)
+def _logaddexp(xp: Namespace, x: Array, y: Array) -> Array:
+    """log(exp(x) + exp(y)), without overflow."""
+    return xp.logaddexp(x, y)
 
 
-@_on_any
-def _maximum(xp: Namespace, x: Array, y: Array) -> Array:
-    """The larger of each pair. NaN wins."""
-    return xp.maximum(x, y)
+def _share(own: Tensor, other: Tensor) -> Tensor:
+    """exp(own) / (exp(own) + exp(other)). Equal infinities get a half each."""
+    return exp(-logaddexp(where(isinf(own) & equal(own, other), 0, other - own), 0))
 
 
-@_on_any
-def _minimum(xp: Namespace, x: Array, y: Array) -> Array:
-    """The smaller of each pair. NaN wins."""
-    return xp.minimum(x, y)
-
-
-@_maximum.gradient("x")
-@_minimum.gradient("y")
+@_logaddexp.gradient("x")
 def _(dy: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    return _winner_takes(dy, x, y)
+    return dy * _share(x, y)
 
 
-@_maximum.gradient("y")
-@_minimum.gradient("x")
+@_logaddexp.gradient("y")
 def _(dy: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    return _winner_takes(dy, y, x)
+    return dy * _share(y, x)
 
 
-maximum, minimum = binary(_maximum), binary(_minimum)
+logaddexp = binary(_logaddexp, floating=True)
 
 
-def clip(
-    x: Tensor, min: Number | Tensor | None = None, max: Number | Tensor | None = None, name: str | None = None
-) -> Tensor:
-    """Limit `x` to a range. A value on a bound keeps its gradient."""
-    low, high = as_number(min), as_number(max)
-    if low is not None and high is not None and low > high:
-        raise ValueError(f"clip needs min <= max, but got {min} and {max}.")
-    result = clone(x) if min is None else where(x < min, min, x)
-    return named(result if max is None else where(result > max, max, result), name)
+@keywords(input="x", end="y", out=True)
+def lerp(x: Tensor, y: Tensor, weight: float | Tensor, name: str | None = None) -> Tensor:
+    """`x + weight * (y - x)`. As in Paddle, a tensor given as `weight` gets no gradient."""
+    x, y = promote_to_floating(x, y, "lerp")
+    start, share = widened(x), weight.detach() if isinstance(weight, Tensor) else weight
+    return named(astype(start + (widened(y) - start) * share, x.dtype), name)
+
+
+sub, mul, div, true_divide, negative = subtract, multiply, divide, divide, neg

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from ..core import slots
 from ..core.dtypes import DType, DTypeLike, as_dtype, bool_, float32, float64, int64, is_floating, is_half, wider
 from ..core.graph import Spec
 from ..core.mode import mode
@@ -31,11 +30,6 @@ def named(result: Tensor, name: str | None) -> Tensor:
             raise TypeError(f"One argument too many: {name!r} stands where the name belongs. Pass axes as one list.")
         result.name = name
     return result
-
-
-def delivered(result: Tensor, out: Tensor | None, name: str | None) -> Tensor:
-    """`named`, for the few functions that take `out` by position too."""
-    return named(result if out is None else slots.write_out(result, out), name)
 
 
 @op(infer=like_input, kind=Kind.ELEMENTWISE, samples=[Sample(floats(2, 3)), Sample(floats())])

@@ -225,7 +225,7 @@ def arange(
     if not all(map(math.isfinite, given)):
         raise ValueError(f"arange needs a finite start, end and step, not {given}.")
     kind = as_dtype(dtype, int64 if all(isinstance(number, int) for number in given) else None)
-    rounding = (np.float64 if kind == float64 else np.float32) if is_floating(kind) else int
+    rounding: Any = (np.float64 if kind == float64 else np.float32) if is_floating(kind) else int
     first, last, stride = map(rounding, given)
     if stride == 0:
         raise ValueError(f"arange needs a step other than 0, which is what {step} is in {kind}.")

@@ -190,7 +190,9 @@ def normal(
         last = with_shape(last, first.shape)
     lengths = broadcast_shapes(first._data.shape, last._data.shape)
     noise = randn(lengths, first.dtype, device=place_like(first, device, "normal"))
-    return named(noise * (last if isinstance(std, Tensor) else std) + (first if isinstance(mean, Tensor) else mean), name)
+    return named(
+        noise * (last if isinstance(std, Tensor) else std) + (first if isinstance(mean, Tensor) else mean), name
+    )
 
 
 def randint(

@@ -3,25 +3,30 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
-from ..core.dtypes import DType, DTypeLike, as_dtype, bool_, float16, float32, int64, is_floating
+from ..core.dtypes import DType, DTypeLike, as_dtype, bool_, float64, int32, int64, is_floating
 from ..core.graph import Shape, Spec
-from ..core.op import Kind, Op, op
+from ..core.op import Kind, Op, Precision, op
 from ..core.place import Array, Namespace
 from ..core.samples import Sample, bools, floats
 from ..core.tensor import Tensor, require_tensor
-from .casting import as_floating, astype, named, promote
-from .elementwise import abs, exp, log, sqrt, square
+from .casting import as_floating, astype, named, promote, widened
+from .creation import constant
+from .elementwise import abs, exp, log
+from .keywords import keywords, written_out
 from .logic import equal, isfinite, isnan, where
 from .shapes import expand, flatten, move_axis, with_shape
-from .specs import as_axes, as_axis
+from .specs import as_axes, axis_of
 
 __all__ = [
     "all",
     "allclose",
+    "amax",
+    "amin",
     "any",
     "argmax",
     "argmin",
@@ -32,62 +37,82 @@ __all__ = [
     "mean",
     "min",
     "prod",
-    "std",
     "sum",
-    "var",
 ]
 
-
-def _kept(shape: Shape, axes: Shape) -> Shape:
-    return tuple(1 if axis in axes else length for axis, length in enumerate(shape))
+_spellings = keywords(input="x", dim="axis", out=True)
 
 
-def _reduced(x: Spec, *, axes: Shape, keepdim: bool) -> Spec:
-    dropped = tuple(length for axis, length in enumerate(x.shape) if axis not in axes)
-    return Spec(_kept(x.shape, axes) if keepdim else dropped, x.dtype)
+def reduced_shape(shape: Shape, axes: Shape, keepdim: bool) -> Shape:
+    return tuple(1 if axis in axes else length for axis, length in enumerate(shape) if keepdim or axis not in axes)
+
+
+def reduced_spec(x: Spec, *, axes: Shape, keepdim: bool) -> Spec:
+    return Spec(reduced_shape(x.shape, axes, keepdim), x.dtype)
 
 
 def _reduced_nonempty(x: Spec, *, axes: Shape, keepdim: bool) -> Spec:
     if builtins.any(x.shape[axis] == 0 for axis in axes):
         raise ValueError("an empty axis has no largest or smallest value.")
-    return _reduced(x, axes=axes, keepdim=keepdim)
+    return reduced_spec(x, axes=axes, keepdim=keepdim)
 
 
-def _reduction(infer: Callable[..., Spec] = _reduced, draw: Callable[..., Any] = floats) -> Callable[..., Op]:
+def _reduction(
+    infer: Callable[..., Spec] = reduced_spec,
+    draw: Callable[..., Any] = floats,
+    precision: Precision = Precision.FOLLOW,
+) -> Callable[..., Op]:
     cases = [((2, 3, 2), (0, 2), True), ((2, 3), (1,), False), ((2, 2), (0, 1), False), ((), (), False)]
     samples = [Sample(draw(*shape), axes=axes, keepdim=keepdim) for shape, axes, keepdim in cases]
-    return op(infer=infer, kind=Kind.REDUCTION, samples=samples)
+    return op(infer=infer, kind=Kind.REDUCTION, precision=precision, samples=samples)
+
+
+def axes_of(x: Tensor, axis: Any, caller: str) -> Shape:
+    """As `as_axes`, with an error that names the caller."""
+    ndim = require_tensor(x, caller).ndim
+    try:
+        return as_axes(axis, ndim)
+    except (ValueError, TypeError) as error:
+        raise type(error)(f"{caller}({x._spec()}): {error}") from None
 
 
 def _reduce(definition: Op, x: Tensor, axis: Any, keepdim: bool, name: str | None) -> Tensor:
-    axes = as_axes(axis, require_tensor(x, definition.name).ndim)
+    axes = axes_of(x, axis, definition.name)
     return named(definition(x, axes=axes, keepdim=bool(keepdim)), name)
 
 
-def _count(shape: Shape, axes: Shape) -> int:
+def count_over(shape: Shape, axes: Shape) -> int:
     return math.prod(shape[axis] for axis in axes)
 
 
-def _wide_sum(x: Array, axes: Shape, keepdim: bool) -> Array:
-    return x.sum(axes, dtype=float32 if x.dtype == float16 else x.dtype, keepdims=keepdim)
-
-
-@_reduction()
+@_reduction(precision=Precision.FULL)
 def _sum(xp: Namespace, x: Array, *, axes: Shape, keepdim: bool) -> Array:
-    return _wide_sum(x, axes, keepdim).astype(x.dtype, copy=False)
+    return x.sum(axes, dtype=x.dtype, keepdims=keepdim)
 
 
 @_sum.gradient("x")
 def _spread(dy: Tensor, x_shape: Shape, axes: Shape) -> Tensor:
-    return expand(with_shape(dy, _kept(x_shape, axes)), x_shape)
+    return expand(with_shape(dy, reduced_shape(x_shape, axes, True)), x_shape)
 
 
+def _keepdim_third(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Paddle also takes sum(x, axis, keepdim, dtype)."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Tensor:
+        if len(args) > 2 and isinstance(args[2], bool):
+            return function(*args[:2], **dict(zip(("keepdim", "dtype", "name"), args[2:], strict=False)), **kwargs)
+        return function(*args, **kwargs)
+
+    return call
+
+
+@_keepdim_third
+@_spellings
 def sum(
     x: Tensor, axis: Any = None, dtype: DTypeLike | None = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
     """Booleans and integers are summed as int64, unless `dtype` says otherwise."""
-    if isinstance(dtype, bool):  # Paddle also takes sum(x, axis, keepdim).
-        dtype, keepdim = None, dtype
     natural = x.dtype if is_floating(require_tensor(x, "sum").dtype) else int64
     return _reduce(_sum, astype(x, as_dtype(dtype, natural)), axis, keepdim, name)
 
@@ -102,22 +127,31 @@ def fit(gradient: Tensor, shape: Shape, dtype: DType) -> Tensor:
     return astype(gradient, dtype)
 
 
-@_reduction()
+@_reduction(precision=Precision.FULL)
 def _mean(xp: Namespace, x: Array, *, axes: Shape, keepdim: bool) -> Array:
-    return (_wide_sum(x, axes, keepdim) / _count(x.shape, axes)).astype(x.dtype, copy=False)
+    return x.sum(axes, keepdims=keepdim) / count_over(x.shape, axes)
 
 
 @_mean.gradient("x")
 def _(dy: Tensor, x_shape: Shape, axes: Shape) -> Tensor:
-    return _spread(dy / _count(x_shape, axes), x_shape, axes)
+    return _spread(dy / count_over(x_shape, axes), x_shape, axes)
 
 
-def mean(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
-    """The mean of booleans or integers is a float."""
-    return _reduce(_mean, as_floating(require_tensor(x, "mean")), axis, keepdim, name)
+@_spellings
+def mean(
+    x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None, *, dtype: DTypeLike | None = None
+) -> Tensor:
+    """The mean of booleans or integers is a float, unless `dtype` says otherwise."""
+    require_tensor(x, "mean")
+    if dtype is None:
+        return _reduce(_mean, as_floating(x), axis, keepdim, name)
+    terms = astype(x, dtype)
+    return named(
+        astype(mean(terms if is_floating(terms.dtype) else astype(terms, float64), axis, keepdim), dtype), name
+    )
 
 
-@_reduction()
+@_reduction(precision=Precision.FULL)
 def _prod(xp: Namespace, x: Array, *, axes: Shape, keepdim: bool) -> Array:
     return x.prod(axes, dtype=x.dtype, keepdims=keepdim)
 
@@ -130,13 +164,19 @@ def _(dy: Tensor, x: Tensor, axes: Shape) -> Tensor:
     other_zeros = _sum(count, axes=axes, keepdim=True) - count
     the_other_zero = where(equal(other_zeros, 1), _sum(zeros, axes=axes, keepdim=True) - zeros, 0)
     others = _prod(nonzero, axes=axes, keepdim=True) / nonzero * where(equal(other_zeros, 0), 1, the_other_zero)
-    return with_shape(dy, _kept(x._data.shape, axes)) * others
+    return with_shape(dy, reduced_shape(x._data.shape, axes, True)) * others
 
 
+@keywords(input="x", dim="axis")
 def prod(
-    x: Tensor, axis: Any = None, keepdim: bool = False, dtype: DTypeLike | None = None, *, name: str | None = None
+    x: Tensor,
+    axis: Any = None,
+    keepdim: bool = False,
+    dtype: DTypeLike | None = None,
+    out: Tensor | None = None,
+    name: str | None = None,
 ) -> Tensor:
-    return _reduce(_prod, x if dtype is None else astype(x, dtype), axis, keepdim, name)
+    return named(written_out(_reduce(_prod, x if dtype is None else astype(x, dtype), axis, keepdim, None), out), name)
 
 
 @_reduction(_reduced_nonempty)
@@ -152,7 +192,7 @@ def _min(xp: Namespace, x: Array, *, axes: Shape, keepdim: bool) -> Array:
 @_max.gradient("x")
 @_min.gradient("x")
 def _(dy: Tensor, x: Tensor, out: Tensor, axes: Shape) -> Tensor:
-    kept = _kept(x._data.shape, axes)
+    kept = reduced_shape(x._data.shape, axes, True)
     winners = astype(equal(x, with_shape(out, kept)) | isnan(x), x.dtype)
     return winners * (with_shape(dy, kept) / _sum(winners, axes=axes, keepdim=True))
 
@@ -167,17 +207,23 @@ def min(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = N
     return _reduce(_min, x, axis, keepdim, name)
 
 
+# Paddle refuses `dim` in max and min, where other libraries would also return the positions.
+amax, amin = _spellings(max), _spellings(min)
+
+
 @_reduction(draw=bools)
 def _all(xp: Namespace, x: Array, *, axes: Shape, keepdim: bool) -> Array:
     return x.all(axes, keepdims=keepdim)
 
 
+@_spellings
 def all(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
-    return _reduce(_all, astype(x, bool_), axis, keepdim, name)
+    return _reduce(_all, astype(require_tensor(x, "all"), bool_), axis, keepdim, name)
 
 
+@_spellings
 def any(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
-    return named(~all(~astype(x, bool_), axis, keepdim), name)
+    return named(~all(~astype(require_tensor(x, "any"), bool_), axes_of(x, axis, "any"), keepdim), name)
 
 
 def _position_op(reference: Callable[..., Array]) -> Op:
@@ -198,57 +244,53 @@ def _argmin(xp: Namespace, x: Array) -> Array:
 
 
 def _position(definition: Op, x: Tensor, axis: Any, keepdim: bool, dtype: DTypeLike) -> Tensor:
-    whole = axis is None or require_tensor(x, definition.name).ndim == 0
-    result = definition(flatten(x) if whole else move_axis(x, axis, -1))
+    if as_dtype(dtype, int64) not in (int32, int64):
+        raise ValueError(f"{definition.name} gives positions as int32 or int64, not {dtype}.")
+    axes = as_axes(axis if axis is None else axis_of(x, axis, definition.name), x.ndim)
+    result = definition(move_axis(x, axes[0], -1) if len(axes) == 1 else flatten(x))
     if keepdim:
-        result = with_shape(result, _kept(x._data.shape, as_axes(None if whole else as_axis(axis, x.ndim), x.ndim)))
-    return astype(result, dtype)
+        result = with_shape(result, reduced_shape(x._data.shape, axes, True))
+    return astype(result, as_dtype(dtype, int64))
 
 
+@keywords(input="x", dim="axis", keepdims="keepdim", out=True)
 def argmax(
     x: Tensor, axis: int | None = None, keepdim: bool = False, dtype: DTypeLike = "int64", name: str | None = None
 ) -> Tensor:
     """The position of the first largest value, in the flattened tensor if no axis is given."""
-    return named(_position(_argmax, x, axis, keepdim, dtype), name)
+    return named(_position(_argmax, require_tensor(x, "argmax"), axis, keepdim, dtype), name)
 
 
+@keywords(input="x", dim="axis", keepdims="keepdim", out=True)
 def argmin(
     x: Tensor, axis: int | None = None, keepdim: bool = False, dtype: DTypeLike = "int64", name: str | None = None
 ) -> Tensor:
     """The position of the first smallest value, in the flattened tensor if no axis is given."""
-    return named(_position(_argmin, x, axis, keepdim, dtype), name)
+    return named(_position(_argmin, require_tensor(x, "argmin"), axis, keepdim, dtype), name)
 
 
-def var(
-    x: Tensor, axis: Any = None, unbiased: bool | None = None, keepdim: bool = False, name: str | None = None
-) -> Tensor:
-    """The variance, divided by n - 1 unless `unbiased` is False."""
-    squares = square(as_floating(require_tensor(x, "var")) - mean(x, axis, keepdim=True))
-    count = _count(x._data.shape, as_axes(axis, x.ndim)) - (unbiased is None or bool(unbiased))
-    return named(sum(squares, axis, keepdim=keepdim) / builtins.max(count, 0), name)
-
-
-def std(x: Tensor, axis: Any = None, unbiased: bool = True, keepdim: bool = False, name: str | None = None) -> Tensor:
-    return sqrt(var(x, axis, unbiased, keepdim), name)
-
-
+@_spellings
 def logsumexp(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """log(sum(exp(x))), without overflow."""
-    peak = max(as_floating(require_tensor(x, "logsumexp")).detach(), axis, keepdim=True)
+    x = as_floating(require_tensor(x, "logsumexp"))
+    terms, axis = widened(x), axes_of(x, axis, "logsumexp")
+    peak = max(terms.detach(), axis, True) if x.size else sum(terms.detach(), axis, None, True)
     peak = where(isfinite(peak), peak, 0)
-    total = log(sum(exp(as_floating(x) - peak), axis, keepdim=keepdim))
-    return named(total + with_shape(peak, total.shape), name)
+    total = log(sum(exp(terms - peak), axis, None, keepdim))
+    return named(astype(total + with_shape(peak, total.shape), x.dtype), name)
 
 
+@keywords(input="x", other="y")
 def isclose(
     x: Tensor, y: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False, name: str | None = None
 ) -> Tensor:
     """Where `|x - y| <= atol + rtol * |y|`."""
-    x, y = map(as_floating, promote(x, y, "isclose"))
+    x, y = (astype(each.detach(), float64) for each in promote(x, y, "isclose"))
     close = equal(x, y) | (isfinite(y) & (abs(x - y) <= atol + rtol * abs(y)))
     return named(close | (isnan(x) & isnan(y)) if equal_nan else close, name)
 
 
+@keywords(input="x", other="y")
 def allclose(
     x: Tensor, y: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False, name: str | None = None
 ) -> Tensor:
@@ -258,4 +300,4 @@ def allclose(
 def equal_all(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """Whether shapes and values are the same."""
     same_shape = require_tensor(x, "equal_all").shape == require_tensor(y, "equal_all").shape
-    return all(equal(x, y), name=name) if same_shape else named(Tensor(False), name)
+    return all(equal(x, y), name=name) if same_shape else named(constant((), False, bool_, x.place), name)
