@@ -1,3 +1,177 @@
 """Attention, and the masks of sequences."""
 
-__all__: list[str] = []
+from __future__ import annotations
+
+import math
+
+from ..core.dtypes import DType, DTypeLike, as_dtype, bool_, is_floating, is_half
+from ..core.place import Place
+from ..core.tensor import Tensor, require_tensor
+from . import reductions
+from .activations import softmax
+from .casting import astype, named, require_one_dtype, widened
+from .creation import as_scalar, constant, positions
+from .dropout import dropout
+from .logic import where
+from .products import matmul
+from .shapes import expand, squeeze, transpose, unsqueeze, with_shape
+
+__all__ = ["scaled_dot_product_attention", "sequence_mask"]
+
+
+def sequence_mask(
+    x: Tensor, maxlen: int | Tensor | None = None, dtype: DTypeLike = "int64", name: str | None = None
+) -> Tensor:
+    """For each length in `x`, that many ones and then zeros, along a new last axis.
+
+    Without `maxlen` that axis is as long as the greatest length, so the result's shape depends on the values.
+    """
+    lengths = widened(require_tensor(x, "sequence_mask"))
+    count = -1 if maxlen is None else int(as_scalar(maxlen))
+    if count < 0:
+        count = max(int(reductions.max(lengths)), 0) if lengths.size else 0
+    steps = positions(count, x.place)
+    if is_floating(lengths.dtype):
+        steps = astype(steps, lengths.dtype)
+    return named(astype(steps < unsqueeze(lengths, -1), as_dtype(dtype)), name)
+
+
+def _as_bias(allowed: Tensor, dtype: DType) -> Tensor:
+    return where(allowed, constant((), 0, dtype, allowed.place), -math.inf)
+
+
+def causal_bias(queries: int, keys: int, dtype: DType, place: Place) -> Tensor:
+    """A matrix that is 0 where query i may see key j, which is for j <= i, and -inf elsewhere."""
+    return _as_bias(positions(keys, place) <= unsqueeze(positions(queries, place), 1), dtype)
+
+
+def swap_heads_and_steps(x: Tensor) -> Tensor:
+    return transpose(x, [0, 2, 1, 3])
+
+
+def _broadcasts(first: list[int], second: list[int]) -> bool:
+    return all(a == b or 1 in (a, b) for a, b in zip(reversed(first), reversed(second), strict=False))
+
+
+def _check_attention(caller: str, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> None:
+    require_one_dtype(caller, query, key, value)
+    if not is_floating(query.dtype):
+        raise TypeError(f"{caller} needs floats, not {query.dtype}. Cast the inputs, e.g. with astype('float32').")
+    (batch, heads, queries, width), (key_batch, key_heads, keys, key_width) = query.shape, key.shape
+    if width != key_width:
+        raise ValueError(
+            f"{caller} got heads of {width} features in the query and {key_width} in the key. Make them equal."
+        )
+    if keys != value.shape[2]:
+        raise ValueError(f"{caller} got {keys} keys and {value.shape[2]} values. Pass one value for each key.")
+    if key_heads != value.shape[1] or (heads % key_heads if key_heads else heads):
+        raise ValueError(
+            f"{caller} got {heads} query heads, {key_heads} key heads and {value.shape[1]} value heads. "
+            "The last two must be equal, and divide the first."
+        )
+    if len({batch, key_batch, value.shape[0]} - {1}) > 1:
+        raise ValueError(
+            f"{caller} got batches of {batch} queries, {key_batch} keys and {value.shape[0]} values. "
+            "Each must have the same length, or 1."
+        )
+    scores = [key_batch if batch == 1 else batch, heads, queries, keys]
+    if bias is not None and (bias.ndim > 4 or not _broadcasts(bias.shape, scores)):
+        raise ValueError(
+            f"{caller} got a mask of {bias._spec()}, which does not broadcast to {scores}, that is "
+            "[batch, heads, queries, keys]. Give a mask of padded keys the shape [batch, 1, 1, keys]."
+        )
+
+
+def _with_heads(x: Tensor, heads: int) -> Tensor:
+    """Repeat each head for the group of query heads that shares it."""
+    batch, groups, *rest = x.shape
+    if groups == heads:
+        return x
+    return with_shape(expand(unsqueeze(x, 2), [batch, groups, heads // groups, *rest]), [batch, heads, *rest])
+
+
+def attend(
+    caller: str,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    bias: Tensor | None,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+    dropout_p: float = 0.0,
+    need_weights: bool = False,
+) -> tuple[Tensor, Tensor | None]:
+    """All attention runs through here. Tensors are [batch, heads, steps, features], and `bias` is added to the scores.
+
+    Returns the result, and the weights after dropout if they are needed. A query whose bias is -inf for every key
+    gets zeros. Scores and weights are kept in at least float32.
+    """
+    _check_attention(caller, query, key, value, bias)
+    _, heads, queries, width = query.shape
+    factor = max(width, 1) ** -0.5 if scale is None else scale
+    scores = widened(matmul(widened(query) * factor, _with_heads(widened(key), heads), transpose_y=True))
+    order = causal_bias(queries, key.shape[2], scores.dtype, scores.place) if causal else None
+    blind = None
+    if bias is not None:
+        bias = astype(bias, scores.dtype) if order is None else astype(bias, scores.dtype) + order
+        # Found on the bias, which is seldom as large as the scores. Softmax would give such a row NaN.
+        blind = reductions.all(bias <= -math.inf, -1, keepdim=True)
+        scores = scores + where(blind, 0, bias)
+    elif order is not None:
+        scores = scores + order
+    weights = dropout(softmax(scores), dropout_p)
+
+    def finished(x: Tensor) -> Tensor:
+        x = x if blind is None else where(blind, 0, x)
+        return astype(x, query.dtype) if is_half(query.dtype) else x
+
+    return finished(matmul(weights, _with_heads(widened(value), heads))), finished(weights) if need_weights else None
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    training: bool = True,
+    backend: str | None = None,
+    scale: float | None = None,
+    enable_gqa: bool = True,
+    name: str | None = None,
+) -> Tensor:
+    """softmax(query @ key.T * scale + attn_mask) @ value, on tensors of [batch, steps, heads, features].
+
+    The batch axis may be left out. A bool mask is true where attention is allowed, and `is_causal` further hides
+    from query i the keys after i. A query that may see no key gets zeros. With `enable_gqa`, neighbouring query
+    heads may share one head of the key and the value. `scale` is 1 / sqrt(features) unless given.
+    """
+    caller = "scaled_dot_product_attention"
+    inputs = [require_tensor(x, caller) for x in (query, key, value)]
+    if {x.ndim for x in inputs} not in ({3}, {4}):
+        raise ValueError(
+            f"{caller} got the shapes {query.shape}, {key.shape} and {value.shape}. "
+            "All must be [batch, steps, heads, features], or all [steps, heads, features]."
+        )
+    if backend is not None:
+        raise ValueError(f"{caller} got backend={backend!r}, but sequences are never split across ranks. Leave it out.")
+    if not enable_gqa and query.shape[-2] != key.shape[-2]:
+        raise ValueError(
+            f"{caller} got {query.shape[-2]} query heads and {key.shape[-2]} key heads. To share, pass enable_gqa=True."
+        )
+    if not 0 <= dropout_p <= 1:
+        raise ValueError(f"{caller}'s dropout_p is a probability from 0 to 1, not {dropout_p}.")
+    if attn_mask is not None and not is_floating(require_tensor(attn_mask, caller).dtype):
+        if attn_mask.dtype != bool_:
+            raise TypeError(f"{caller} takes a mask of bools or floats, not {attn_mask._spec()}. Use astype('bool').")
+        attn_mask = _as_bias(attn_mask, query.dtype if is_floating(query.dtype) else as_dtype(None))
+
+    is_batch = query.ndim == 4
+    query, key, value = (swap_heads_and_steps(x if is_batch else unsqueeze(x, 0)) for x in inputs)
+    result, _ = attend(
+        caller, query, key, value, attn_mask, causal=is_causal, scale=scale, dropout_p=dropout_p if training else 0.0
+    )
+    result = swap_heads_and_steps(result)
+    return named(result if is_batch else squeeze(result, 0), name)
