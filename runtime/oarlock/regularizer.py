@@ -7,6 +7,9 @@ class _Decay:
     def __init__(self, coeff: float = 0.0) -> None:
         self._coeff = float(coeff)
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._coeff})"
+
 
 class L1Decay(_Decay):
     """Adds `coeff * sign(weight)` to the gradient."""

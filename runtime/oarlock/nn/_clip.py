@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Sequence
 
 from ..autograd import no_grad
-from ..core.dtypes import float32
+from ..core.dtypes import is_half, wider
+from ..core.op import quiet_context
 from ..core.tensor import Tensor
-from ..ops.arithmetic import add_n, clip, maximum
-from ..ops.casting import astype
+from ..ops.arithmetic import add_n, clip
+from ..ops.casting import astype, widened
 from ..ops.elementwise import sqrt, square
+from ..ops.logic import where
 from ..ops.reductions import sum
 
 Pairs = Sequence[tuple[Tensor, Tensor]]
@@ -18,16 +22,23 @@ Pairs = Sequence[tuple[Tensor, Tensor]]
 class _Clip:
     def __call__(self, params_grads: Pairs) -> Pairs:
         """The (parameter, gradient) pairs, with the gradients clipped."""
+        with no_grad():
+            return self._dygraph_clip(params_grads)
+
+    def _dygraph_clip(self, params_grads: Pairs) -> Pairs:
+        """Paddle's name for the method that subclasses override."""
         pairs = [pair for pair in params_grads if pair[1] is not None]
         chosen = [index for index, (parameter, _) in enumerate(pairs) if getattr(parameter, "need_clip", True)]
-        with no_grad():
-            clipped = self._clip([pairs[index][1] for index in chosen]) if chosen else []
+        clipped = self._clip([pairs[index][1] for index in chosen]) if chosen else []
         for index, gradient in zip(chosen, clipped, strict=True):
             pairs[index] = pairs[index][0], gradient
         return pairs
 
     def _clip(self, gradients: list[Tensor]) -> list[Tensor]:
         raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{key}={value!r}' for key, value in vars(self).items())})"
 
 
 class ClipGradByValue(_Clip):
@@ -43,29 +54,44 @@ class ClipGradByValue(_Clip):
 
 
 class _ByNorm(_Clip):
+    auto_skip_clip = False
+
     def __init__(self, clip_norm: float) -> None:
         if not clip_norm > 0:
             raise ValueError(f"{type(self).__name__} needs a positive clip_norm, not {clip_norm}.")
         self.clip_norm = float(clip_norm)
 
     def _factor(self, gradients: list[Tensor]) -> Tensor:
-        wide = (astype(gradient, float32) if gradient.dtype.itemsize < 4 else gradient for gradient in gradients)
-        return self.clip_norm / maximum(sqrt(add_n([sum(square(gradient)) for gradient in wide])), self.clip_norm)
+        squares = [sum(square(widened(gradient))) for gradient in gradients]
+        dtype = functools.reduce(wider, {part.dtype for part in squares})
+        norm = sqrt(add_n([astype(part, dtype) for part in squares]))
+        is_short = ~(norm > self.clip_norm) if self.auto_skip_clip else norm <= self.clip_norm
+        return where(is_short, 1.0, self.clip_norm / norm)
 
 
 class ClipGradByNorm(_ByNorm):
     """Scale each gradient down to a length of at most `clip_norm`."""
 
     def _clip(self, gradients: list[Tensor]) -> list[Tensor]:
-        return [astype(gradient * self._factor([gradient]), gradient.dtype) for gradient in gradients]
+        return [astype(widened(gradient) * self._factor([gradient]), gradient.dtype) for gradient in gradients]
 
 
 class ClipGradByGlobalNorm(_ByNorm):
-    """Scale all gradients alike, to a joint length of at most `clip_norm`. As in Paddle, they change in place."""
+    """Scale all gradients alike, to a joint length of at most `clip_norm`. As in Paddle, they change in place.
+
+    A length of NaN makes them all NaN, except with `auto_skip_clip`. `group_name` is only a label.
+    """
+
+    def __init__(self, clip_norm: float, group_name: str = "default_group", auto_skip_clip: bool = False) -> None:
+        super().__init__(clip_norm)
+        self.group_name, self.auto_skip_clip = group_name, auto_skip_clip
 
     def _clip(self, gradients: list[Tensor]) -> list[Tensor]:
         factor = self._factor(gradients)
         for gradient in gradients:
-            gradient._data *= factor._data
-            gradient._shared_version().bump()
+            if is_half(gradient.dtype):
+                gradient.set_value(astype(widened(gradient) * factor, gradient.dtype))
+            else:
+                quiet_context().run(operator.imul, gradient._data, factor._data)
+                gradient._shared_version().bump()
         return gradients

@@ -1,7 +1,8 @@
 """Optimizers, and in `lr` their schedules."""
 
 from . import lr
+from ._adam import Adam, AdamW, Lamb
 from ._optimizer import Optimizer
-from ._rules import SGD, Adam, AdamW, Momentum
+from ._rules import SGD, Adadelta, Adagrad, Momentum, RMSProp
 
-__all__ = ["SGD", "Adam", "AdamW", "Momentum", "Optimizer", "lr"]
+__all__ = ["SGD", "Adadelta", "Adagrad", "Adam", "AdamW", "Lamb", "Momentum", "Optimizer", "RMSProp", "lr"]

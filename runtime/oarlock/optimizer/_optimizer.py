@@ -3,65 +3,78 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from oarlock_comm.jit import Lazy
 
-from ..core.place import Array, Namespace, namespace_of
-from ..core.tensor import Tensor, as_array, wrap
+from ..core.dtypes import DType, float32, is_half
+from ..core.place import Array, Namespace, Place, moved, namespace_of
+from ..core.tensor import Tensor, require_tensor
 from ..regularizer import L1Decay, L2Decay
-from ._plan import Plan
+from ._groups import (
+    Clip,
+    Decay,
+    Entry,
+    Group,
+    Option,
+    Options,
+    Parameters,
+    Powers,
+    as_powers,
+    check_options,
+    in_order,
+    working_dtype,
+)
+from ._plan import Plan, Rule, Settings
+from ._state import Layout, Record
 from .lr import LRScheduler
 
-Decay = float | L1Decay | L2Decay | None
-Parameters = Iterable[Tensor] | Iterable[Mapping[str, Any]] | None
-Clip = Callable[..., Sequence[tuple[Tensor, Tensor]]] | None
+Pairs = list[tuple[Tensor, Tensor]]
+# A parameter's multiple of the rate, the decay that joins its gradient, and the decay that bypasses it.
+Traits = tuple[float, Decay, float]
 
 _SCHEDULE_KEY = "LR_Scheduler"
 _ALIGNMENT = 16  # Elements, so that each parameter's state starts a whole number of cache lines in.
-
-
-class Entry:
-    """One parameter, with its group's options and its state."""
-
-    __slots__ = ("options", "parameter", "state", "steps")
-
-    def __init__(self, parameter: Tensor, options: dict[str, Any]) -> None:
-        self.parameter, self.options = parameter, options
-        self.state: list[Array] | None = None  # Made on first use, so that a frozen parameter has none.
-        self.steps = 0
-
-
-class Step(NamedTuple):
-    """One parameter's next update."""
-
-    options: dict[str, Any]
-    number: int
-    rate: float
-    l2: float
-    shrink: float
+_MISSPELLINGS = {"lr": "learning_rate", "betas": "beta1 and beta2", "eps": "epsilon"}
 
 
 class Optimizer:
-    """The base of the optimizers.
+    """The base of the optimizers. For a rule of your own, subclass it and override `step`.
 
     `parameters` is a list of tensors, or of groups: dicts with "params" and options that replace the
     optimizer's. A group's `learning_rate` multiplies the optimizer's. What a group sets also replaces what a
     ParamAttr set. Each group is clipped by itself.
+
+    With `multi_precision`, each 16-bit parameter has a float32 master that takes the updates, however small.
     """
 
-    # A subclass names its state, and gives its rule as an array reference and as a native loop.
+    # A rule names its state, and gives its update as an array reference and perhaps as a native loop.
     _slots: tuple[str, ...] = ()
+    _power_slots: tuple[str, ...] = ()
     _loop: Lazy | None = None
 
-    def _settings(self, step: Step) -> tuple[float, ...]:
-        """The numbers that the rule needs."""
-        raise NotImplementedError
+    _multi_precision = False
+    _grad_clip = Option("grad_clip")
+    regularization = Option("weight_decay")
 
-    def _reference(self, xp: Namespace, arrays: Sequence[Array], settings: tuple[float, ...]) -> None:
+    def _settings(self, options: Options, rate: float, l2: float, shrink: float, powers: Powers) -> Settings:
+        """The numbers that the rule needs."""
+        raise NotImplementedError(f"{type(self).__name__} has no update rule. Override step(), or use e.g. SGD.")
+
+    def _reference(self, xp: Namespace, arrays: Sequence[Array], settings: Settings) -> None:
         """Update the weight and the state in place. `arrays` are the weight, the gradient and the state."""
         raise NotImplementedError
+
+    def _rule_for(self, _entry: Entry) -> Rule:
+        return Rule(self._reference, self._loop)
+
+    def _state_dtype(self, parameter: Tensor) -> DType:
+        return working_dtype(parameter.dtype)
+
+    def _start(self, entry: Entry) -> None:
+        """Fill in new state, which is zero so far."""
 
     def __init__(
         self,
@@ -70,52 +83,52 @@ class Optimizer:
         weight_decay: Decay = None,
         grad_clip: Clip = None,
         name: str | None = None,
-        **defaults: Any,
     ) -> None:
         self._learning_rate = learning_rate if isinstance(learning_rate, LRScheduler) else _as_rate(learning_rate)
-        self._name = name
+        self.regularization, self._grad_clip, self._name = weight_decay, grad_clip, name
+        self._defaults: Options  # Each Option that has been set is in it.
+        self._check(self._defaults)
         if parameters is None or isinstance(parameters, Tensor | Mapping):
             raise ValueError("An optimizer needs a list of parameters. Pass parameters=model.parameters().")
-        given: list[Any] = list(parameters)
+        given = in_order(parameters)
         if not given:
             raise ValueError("The list of parameters is empty. Are the model's layers attributes, or in a LayerList?")
-        defaults |= {"learning_rate": 1.0, "weight_decay": weight_decay, "grad_clip": grad_clip}
-        groups = given if isinstance(given[0], Mapping) else [{"params": dict.fromkeys(given)}]
-        self._groups = [self._entries_of(group, defaults) for group in groups]
-        self._entries = [entry for group in self._groups for entry in group]
-        self._parameter_list = [entry.parameter for entry in self._entries]
-        if len(set(map(id, self._parameter_list))) < len(self._parameter_list):
-            raise ValueError("A parameter is in two groups, so it would be updated twice. Keep it in one.")
+        self._groups: list[Group] = []
+        self._entries: list[Entry] = []
+        self._all_parameters: list[Tensor] = []
         self._plan: Plan | None = None
+        # As in Paddle, these two list what was given: tensors, or groups.
+        self._param_groups: list[Any] = []
+        self._parameter_list = self._param_groups
+        if isinstance(given[0], Mapping):
+            for group in given:
+                self._add_param_group(group)
+        else:
+            self._param_groups += self._join({"params": given})["params"]
 
-    def _entries_of(self, group: Mapping[str, Any], defaults: dict[str, Any]) -> list[Entry]:
-        if "params" not in group or not set(group) <= {"params", "name", *defaults}:
-            raise ValueError(f"A group has 'params' and any of {sorted(defaults)}, not {sorted(group)}.")
-        options = defaults | {key: value for key, value in group.items() if key != "params"}
-        options["given"] = set(group)
-        self._check(options)
-        members = [group["params"]] if isinstance(group["params"], Tensor) else list(group["params"])
-        for member in members:
-            if not isinstance(member, Tensor) or not member.is_leaf:
-                found = "the result of an op" if isinstance(member, Tensor) else type(member).__name__
-                raise TypeError(f"An optimizer updates parameters, not {found}. Pass parameters=model.parameters().")
-        return [Entry(member, options) for member in members]
+    def _add_param_group(self, param_group: Mapping[str, Any]) -> None:
+        options = self._join(param_group)
+        if self._param_groups and isinstance(self._param_groups[0], Tensor):
+            self._param_groups[:] = [self._groups[0].options]
+        self._param_groups.append(options)
 
-    def _check(self, options: dict[str, Any]) -> None:
-        """Validate one group's options."""
-        decay = options["weight_decay"]
-        if not (
-            decay is None
-            or isinstance(decay, L1Decay | L2Decay)
-            or (isinstance(decay, numbers.Real) and float(decay) >= 0)
-        ):
-            raise ValueError(f"weight_decay is a number of 0 or more, an L1Decay or an L2Decay, not {decay!r}.")
-        if isinstance(options["grad_clip"], type) or not (
-            options["grad_clip"] is None or callable(options["grad_clip"])
-        ):
-            raise TypeError(
-                f"grad_clip is an object such as nn.ClipGradByGlobalNorm(1.0), not {options['grad_clip']!r}."
-            )
+    def _join(self, given: Mapping[str, Any]) -> Options:
+        group = Group(given, self._defaults)
+        self._check(group.options)
+        if not set(map(id, self._all_parameters)).isdisjoint(map(id, group.options["params"])):
+            raise ValueError("A parameter is in two groups, so it would be updated twice. Keep it in one.")
+        is_built_in = type(self).__module__.startswith(f"{__package__}.")  # A subclass may read any key.
+        for key in given.keys() - {"params", "name", "learning_rate", *self._defaults} if is_built_in else ():
+            if key in _MISSPELLINGS:
+                raise ValueError(f"A group has no option {key!r}. Use {_MISSPELLINGS[key]}.")
+            warnings.warn(f"{type(self).__name__} does not read a group's {key!r}.", stacklevel=5)
+        self._groups.append(group)
+        self._entries += group.entries
+        self._all_parameters += group.options["params"]
+        return group.options
+
+    def _check(self, options: Options) -> None:
+        check_options(options, self._defaults)
 
     def get_lr(self) -> float:
         rate = self._learning_rate
@@ -126,94 +139,130 @@ class Optimizer:
             raise RuntimeError("This optimizer's rate follows a schedule. Change the schedule instead.")
         self._learning_rate = _as_rate(value)
 
+    def set_lr_scheduler(self, scheduler: LRScheduler) -> None:
+        if not isinstance(scheduler, LRScheduler):
+            raise TypeError(f"set_lr_scheduler takes an LRScheduler, not {type(scheduler).__name__}. Use set_lr.")
+        self._learning_rate = scheduler
+
     def clear_grad(self, set_to_zero: bool = True) -> None:
         """Make the gradients zero, or None. Zeros still move a parameter by momentum, and None does not."""
-        for parameter in self._parameter_list:
+        for parameter in self._all_parameters:
             parameter.clear_gradient(set_to_zero)
 
-    clear_gradients = clear_grad
+    def clear_gradients(self, set_to_zero: bool = True) -> None:
+        self.clear_grad(set_to_zero)
 
-    def minimize(self, loss: Tensor) -> None:
-        """`step`, for the gradients that `loss.backward()` has left."""
-        if not loss.stop_gradient and all(parameter.grad is None for parameter in self._parameter_list):
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        self.clear_grad(not set_to_none)
+
+    def minimize(
+        self,
+        loss: Tensor,
+        startup_program: None = None,
+        parameters: Iterable[Tensor | str] | None = None,
+        no_grad_set: Iterable[Tensor | str] | None = None,
+    ) -> tuple[list[Any], Pairs]:
+        """`step`, for the gradients that `loss.backward()` has left on `parameters`, except on `no_grad_set`.
+
+        Returns an empty list, where a static graph has its ops, and the (parameter, gradient) pairs.
+        """
+        if startup_program is not None:
+            raise ValueError("minimize takes a startup_program only in static mode. Leave it out.")
+        everyone = self._all_parameters
+        if not require_tensor(loss, "minimize").stop_gradient and all(member.grad is None for member in everyone):
             raise RuntimeError("minimize applies existing gradients, and there are none. Call loss.backward() first.")
-        self.step()
+        wanted = list(parameters or ()) or everyone
+        chosen = _ids_of(wanted, everyone) - _ids_of(no_grad_set or (), everyone)
+        if strangers := _ids_of(wanted, everyone) - set(map(id, everyone)):
+            raise ValueError(f"minimize got {len(strangers)} parameters that this optimizer was not built with.")
+        # Freezing the others for a moment also restricts a `step` that a subclass has written.
+        resting = [member for member in everyone if not member.stop_gradient and id(member) not in chosen]
+        try:
+            for member in resting:
+                member._stop_gradient = True
+            self.step()
+            return [], [(p, gradient) for p in everyone if not p.stop_gradient and (gradient := p.grad) is not None]
+        finally:
+            for member in resting:
+                member._stop_gradient = False
 
     # Stepping
 
     def step(self) -> None:
         """Update every trainable parameter that has a gradient."""
-        rate = self.get_lr()
+        rate, traits_of = self.get_lr(), self._traits
         entries: list[Entry] = []
         arrays: list[Array] = []  # A weight and its gradient, for each entry.
         settings = []
+        next_powers = []
         for group in self._groups:
-            latest = None
-            for entry, gradient in self._gradients_of(group):
-                parameter = entry.parameter
-                traits = self._traits(entry)
-                if (traits, entry.steps) != latest:  # Neighbours are nearly always alike.
-                    latest, (multiplier, decay, shrink) = (traits, entry.steps), traits
-                    l1, l2 = _coefficients(decay)
-                    row = self._settings(Step(entry.options, entry.steps + 1, rate * multiplier, l2, shrink))
+            options, latest = group.options, None
+            for entry, gradient in _gradients_of(group):
+                weight, powers, traits = entry.parameter._data, entry.powers, traits_of(entry)
+                if powers is None:
+                    powers = self._first_powers(entry)
+                if (traits, powers) != latest:  # Neighbours are nearly always alike.
+                    latest, (multiplier, decay, shrink) = (traits, powers), traits
+                    l1, l2 = (0, 0) if decay is None else _coefficients(decay)
+                    row = self._settings(options, rate * multiplier, l2, shrink, powers)
+                    advanced = powers and (powers[0] * float(options["beta1"]), powers[1] * float(options["beta2"]))
                 if l1:
-                    gradient = gradient + l1 * namespace_of(gradient).sign(parameter._data)
+                    gradient = gradient + l1 * namespace_of(weight).sign(weight.astype(working_dtype(weight.dtype)))
                 settings.append(row)
+                next_powers.append(advanced)
                 entries.append(entry)
-                arrays += parameter._data, gradient
+                arrays += weight, gradient
 
         if self._plan is None or not self._plan.is_for(arrays):
-            self._give_state(entries)
-            self._plan = Plan(arrays, [entry.state or [] for entry in entries], self._loop)
-        self._plan.run(self._reference, settings)
+            self._prepare(entries)
+            self._plan = Plan(entries, arrays, [self._rule_for(entry) for entry in entries])
+        self._plan.run(settings)
 
-        for entry in entries:
-            entry.steps += 1
-            entry.parameter._shared_version().bump()
-        for watcher in {parameter._leaf.watcher for parameter in self._parameter_list if parameter._leaf}:
+        for position, entry in enumerate(entries):
+            entry.powers = next_powers[position]
+            (entry.parameter._version or entry.parameter._shared_version()).bump()
+        for watcher in {parameter._leaf.watcher for parameter in self._all_parameters if parameter._leaf}:
             if watcher is not None:
                 watcher.count_update()
 
-    def _traits(self, entry: Entry) -> tuple[float, Decay, float]:
-        """A parameter's multiple of the rate, the decay that joins its gradient, and the one that shrinks it."""
-        marks, options = entry.parameter.__dict__, entry.options
-        multiplier, decay = options["learning_rate"], options["weight_decay"]
-        if "optimize_attr" in marks and "learning_rate" not in options["given"]:
-            multiplier = marks["optimize_attr"]["learning_rate"]
-        if "weight_decay" not in options["given"]:
+    def _traits(self, entry: Entry) -> Traits:
+        marks, group = entry.parameter.__dict__, entry.group
+        multiplier, decay = group.options.get("learning_rate"), group.options["weight_decay"]
+        if multiplier is None:
+            multiplier = marks["optimize_attr"].get("learning_rate", 1.0) if "optimize_attr" in marks else 1.0
+        if "weight_decay" not in group.own:
             decay = marks.get("regularizer") or decay
         return multiplier, decay, 0
 
-    def _gradients_of(self, group: list[Entry]) -> list[tuple[Entry, Array]]:
-        found = [
-            (entry, leaf.value())
-            for entry in group
-            if (leaf := entry.parameter._leaf) is not None and leaf.exists and not entry.parameter._stop_gradient
-        ]
-        clip = group[0].options["grad_clip"] if found else None
-        if clip is None:
-            return found
-        entries = {id(entry.parameter): entry for entry, _ in found}
-        pairs = clip([(entry.parameter, entry.parameter.grad) for entry, _ in found])
-        return [(entries[id(parameter)], parameter._matching(gradient, "grad_clip")) for parameter, gradient in pairs]
+    def _first_powers(self, entry: Entry) -> Powers:
+        options = entry.group.options
+        return as_powers((options["beta1"], options["beta2"]), entry.parameter) if self._power_slots else ()
 
-    def _give_state(self, entries: Sequence[Entry]) -> None:
-        """Zeros for the entries that have no state yet, in one block for each dtype and slot."""
-        blocks: dict[tuple[Namespace, Any], list[Entry]] = {}
+    def _prepare(self, entries: Sequence[Entry]) -> None:
+        """Give each entry its state and master, on the place and for the dtype that its parameter has now."""
+        fresh: dict[tuple[Place, DType], list[Entry]] = {}
         for entry in entries:
+            parameter = entry.parameter
+            place, dtype = parameter.place, self._state_dtype(parameter)
             if entry.state is None:
-                data = entry.parameter._data
-                # The squares of small gradients would vanish in 16 bits.
-                blocks.setdefault((namespace_of(data), data.dtype if data.itemsize >= 4 else "float32"), []).append(
-                    entry
-                )
-        for (xp, dtype), members in blocks.items():
+                fresh.setdefault((place, dtype), []).append(entry)
+            elif any(array.shape != parameter._data.shape for array in entry.state):
+                raise ValueError(f"{parameter.name} has changed its shape since the last step. Build a new optimizer.")
+            else:
+                entry.state = [moved(array, place).astype(dtype, copy=False) for array in entry.state]
+            if not (self._multi_precision and is_half(parameter.dtype)):
+                entry.master = None
+            elif entry.master is None:
+                entry.master = entry.current_master()
+            entry.master_version = None  # The parameter's array may have been replaced, which no version counts.
+        for (place, dtype), members in fresh.items():
             sizes = [-(-entry.parameter.size // _ALIGNMENT) * _ALIGNMENT for entry in members]
-            block, start = xp.zeros((len(self._slots), sum(sizes)), dtype), 0
+            block, start = place._namespace.zeros((len(self._slots), sum(sizes)), dtype), 0
             for entry, size in zip(members, sizes, strict=True):
-                entry.state = [
-                    row[start : start + entry.parameter.size].reshape(entry.parameter.shape) for row in block
-                ]
+                weight = entry.parameter._data
+                entry.state = [row[start : start + weight.size].reshape(weight.shape) for row in block]
+                entry.powers = self._first_powers(entry)
+                self._start(entry)
                 start += size
 
     def __getstate__(self) -> dict[str, Any]:
@@ -222,61 +271,81 @@ class Optimizer:
 
     # State
 
-    def _counters(self, entry: Entry) -> dict[str, Array]:  # noqa: ARG002
-        """How Paddle stores `entry.steps`, by slot."""
-        return {}
-
-    def _steps_from(self, entry: Entry, counters: Mapping[str, Array]) -> int:  # noqa: ARG002
-        return 0
-
     def state_dict(self) -> dict[str, Any]:
-        """Copies of the state, under Paddle's keys: `<parameter name>_<slot>_0`."""
-        state: dict[str, Any] = {}
-        for entry in self._entries:
-            if entry.state is not None:
-                for slot, array in (*zip(self._slots, entry.state, strict=True), *self._counters(entry).items()):
-                    state[f"{entry.parameter.name}_{slot}_0"] = wrap(array.copy())
+        """Copies of the state, under Paddle's keys: `<parameter name>_<slot>_0`, and those of masters and schedule."""
+        state = Layout(self._slots, self._power_slots, self._name).write(self._entries)
         if isinstance(self._learning_rate, LRScheduler):
             state[_SCHEDULE_KEY] = self._learning_rate.state_dict()
         return state
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Load what `state_dict` gave, for parameters of the same names. Nothing changes if it does not fit."""
-        left = {key: value for key, value in state_dict.items() if key != _SCHEDULE_KEY}
-        loaded = {entry: self._take_state(entry, left) for entry in self._entries}
-        if left:
-            raise ValueError(
-                f"The state holds {next(iter(left))}, which belongs to no parameter here; the first is named "
-                f"{self._parameter_list[0].name}. Build the same model and optimizer, in the same order."
-            )
-        if _SCHEDULE_KEY in state_dict and isinstance(self._learning_rate, LRScheduler):
-            self._learning_rate.set_state_dict(state_dict[_SCHEDULE_KEY])
-        for entry in self._entries:
-            entry.state, entry.steps = None, 0
+        """Load what `state_dict` gave, here or in Paddle, even for parameters with other generated names.
+
+        If it does not fit, or could fit in two ways, this raises and changes nothing.
+        """
+        if not isinstance(state_dict, Mapping):
+            raise TypeError(f"set_state_dict takes a dict, not {type(state_dict).__name__}. Read a file with load().")
+        tensors = {key: value for key, value in state_dict.items() if key != _SCHEDULE_KEY}
+        records = Layout(self._slots, self._power_slots, self._name).read(tensors, self._entries)
+        if isinstance(self._learning_rate, LRScheduler):
+            if _SCHEDULE_KEY in state_dict:
+                self._learning_rate.set_state_dict(state_dict[_SCHEDULE_KEY])
+            else:
+                warnings.warn("The state has no schedule in it, so this one stays where it is.", stacklevel=2)
         self._plan = None
-        self._give_state([entry for entry, arrays in loaded.items() if arrays])
-        for entry, arrays in loaded.items():
-            for slot, target in zip(self._slots, entry.state or (), strict=False):
-                target[...] = arrays[slot]
-            entry.steps = self._steps_from(entry, arrays) if arrays else 0
+        for entry in self._entries:
+            entry.forget()
+        self._prepare(list(records))
+        for entry, record in records.items():
+            self._restore(entry, record)
 
-    def _take_state(self, entry: Entry, left: dict[str, Any]) -> dict[str, Array]:
-        """Move one parameter's arrays out of `left`: all of them, or none."""
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        self.set_state_dict(state_dict)
+
+    def _restore(self, entry: Entry, record: Record) -> None:
         parameter = entry.parameter
-        shapes = dict.fromkeys(self._slots, parameter._data.shape) | dict.fromkeys(self._counters(entry), (1,))
-        keys = {slot: f"{parameter.name}_{slot}_0" for slot in shapes}
-        arrays = {slot: as_array(left.pop(key), None, parameter.place) for slot, key in keys.items() if key in left}
-        for slot, shape in shapes.items() if arrays else ():
-            if slot not in arrays or arrays[slot].shape != shape:
-                raise ValueError(f"The state lacks {keys[slot]} of shape {list(shape)}. Is it another model's?")
-        return arrays
+        for slot, target in zip(self._slots, entry.state or (), strict=True):
+            target[...] = moved(record.arrays[slot], parameter.place).astype(target.dtype, copy=False)
+        entry.powers = as_powers((record.arrays[slot][0] for slot in self._power_slots), parameter)
+        if record.master is not None and is_half(parameter.dtype):
+            entry.master = moved(record.master, parameter.place).astype(float32, order="C")
 
 
-def _coefficients(decay: Decay) -> tuple[float, float]:
+def _gradients_of(group: Group) -> list[tuple[Entry, Array]]:
+    found = [
+        (entry, leaf.array if leaf.filled else leaf.value())
+        for entry in group.entries
+        if (leaf := entry.parameter._leaf) is not None and leaf.exists and not entry.parameter._stop_gradient
+    ]
+    clip = group.options["grad_clip"]
+    if clip is None or not found:
+        return found
+    entries = {id(entry.parameter): entry for entry, _ in found}
+    pairs = [
+        pair for pair in clip([(entry.parameter, entry.parameter.grad) for entry, _ in found]) if pair[1] is not None
+    ]
+    for parameter, gradient in pairs:
+        if require_tensor(gradient, "grad_clip")._data.shape != parameter._data.shape:
+            raise ValueError(f"grad_clip gave {gradient._spec()} for {parameter.name}, which is {parameter._spec()}.")
+    return [(entries[id(parameter)], gradient._data) for parameter, gradient in pairs]
+
+
+def _ids_of(wanted: Iterable[Any], parameters: Sequence[Tensor]) -> set[int]:
+    """Of tensors, of the members of groups, and of the parameters that names stand for."""
+    found: set[int] = set()
+    for item in wanted:
+        if isinstance(item, str):
+            found.update([id(parameter) for parameter in parameters if parameter.name == item] or [id(item)])
+        else:
+            found.update(map(id, item["params"] if isinstance(item, Mapping) else [item]))
+    return found
+
+
+def _coefficients(decay: float | L1Decay | L2Decay) -> tuple[float, float]:
     """The L1 and the L2 coefficient. A plain number is L2."""
     if isinstance(decay, L1Decay):
         return decay._coeff, 0
-    return 0, decay._coeff if isinstance(decay, L2Decay) else decay or 0
+    return 0, decay._coeff if isinstance(decay, L2Decay) else float(decay)
 
 
 def _as_rate(value: object) -> float:
