@@ -50,16 +50,44 @@ class PReLU(Layer):
         return f"{slopes}, {described(dtype=self._dtype, name=self._name)}"
 
 
-class GLU(_Activation):
+class _TakingInput(_Activation):
+    @keywords(input="x")
+    def forward(self, x: Tensor) -> Any:
+        return super().forward(x)
+
+
+class GLU(_TakingInput):
     dim = alias_of("_axis")
 
     @keywords(dim="axis")
     def __init__(self, axis: int = -1, name: str | None = None) -> None:
         super().__init__(activations.glu, _axis=axis, _name=name)
 
-    @keywords(input="x")
-    def forward(self, x: Tensor) -> Any:
-        return super().forward(x)
+
+class Hardshrink(_TakingInput):
+    lambd = alias_of("_threshold")
+
+    @keywords(lambd="threshold")
+    def __init__(self, threshold: float = 0.5, name: str | None = None) -> None:
+        super().__init__(rectifiers.hardshrink, _threshold=threshold, _name=name)
+
+
+class Softshrink(_TakingInput):
+    lambd = alias_of("_threshold")
+
+    @keywords(lambd="threshold")
+    def __init__(self, threshold: float = 0.5, name: str | None = None) -> None:
+        super().__init__(rectifiers.softshrink, _threshold=threshold, _name=name)
+
+
+class Tanhshrink(_Activation):
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__(activations.tanhshrink, _name=name)
+
+
+class ThresholdedReLU(_Activation):
+    def __init__(self, threshold: float = 1.0, value: float = 0.0, name: str | None = None) -> None:
+        super().__init__(rectifiers.thresholded_relu, _threshold=threshold, _value=value, _name=name)
 
 
 class Hardsigmoid(Stateless):

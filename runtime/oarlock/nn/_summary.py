@@ -64,7 +64,8 @@ def _trace(net: Layer, inputs: list[Any]) -> tuple[list[tuple[str, ...]], float]
     sizes: list[float] = []
 
     def note(layer: Layer, taken: object, given: object) -> None:
-        number = int(layer.full_name().rpartition("_")[2]) + 1
+        serial = layer.full_name().rpartition("_")[2]
+        number = (int(serial) if serial.isdecimal() else len(rows)) + 1
         held = sum(parameter.size for parameter in layer.parameters(include_sublayers=False))
         rows.append((f"{type(layer).__name__}-{number}", str(_shapes(taken)), str(_shapes(given)), f"{held:,}"))
         sizes.append(_megabytes(_tensors(given)))

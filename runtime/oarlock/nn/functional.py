@@ -20,6 +20,7 @@ from ..ops.activations import (
     swiglu,
     swish,
     tanh_,
+    tanhshrink,
 )
 from ..ops.attention import *
 from ..ops.class_losses import cross_entropy, label_smooth, nll_loss, softmax_with_cross_entropy
@@ -33,6 +34,7 @@ from ..ops.losses import (
     cosine_embedding_loss,
     kl_div,
     l1_loss,
+    log_loss,
     margin_ranking_loss,
     mse_loss,
     sigmoid_focal_loss,
@@ -45,6 +47,7 @@ from ..ops.rectifiers import (
     celu,
     elu,
     elu_,
+    hardshrink,
     hardsigmoid,
     hardswish,
     hardtanh,
@@ -54,6 +57,9 @@ from ..ops.rectifiers import (
     prelu,
     relu6,
     selu,
+    softshrink,
+    thresholded_relu,
+    thresholded_relu_,
 )
 from ..ops.spatial import *
 
@@ -76,6 +82,7 @@ __all__ = [
     "gelu",
     "glu",
     "gumbel_softmax",
+    "hardshrink",
     "hardsigmoid",
     "hardswish",
     "hardtanh",
@@ -86,6 +93,7 @@ __all__ = [
     "leaky_relu",
     "leaky_relu_",
     "linear",
+    "log_loss",
     "log_sigmoid",
     "log_softmax",
     "logsigmoid",
@@ -109,12 +117,16 @@ __all__ = [
     "softmax_",
     "softmax_with_cross_entropy",
     "softplus",
+    "softshrink",
     "softsign",
     "square_error_cost",
     "swiglu",
     "swish",
     "tanh",
     "tanh_",
+    "tanhshrink",
+    "thresholded_relu",
+    "thresholded_relu_",
     "triplet_margin_loss",
 ]
 __all__ += _attention.__all__ + _spatial.__all__

@@ -12,7 +12,6 @@ from ..core.tensor import Tensor, require_tensor
 from ..kernels import activations as kernels
 from .casting import as_floating, astype, named, unary, widened
 from .creation import positions
-from .dropout import dropout as dropout
 from .elementwise import ANY, abs, erf, exp, log, on_any, square, tanh
 from .in_place import in_place
 from .joining import split
@@ -157,6 +156,13 @@ def softsign(x: Tensor, name: str | None = None) -> Tensor:
     return named(astype(wide / (abs(wide) + 1), x.dtype), name)
 
 
+def tanhshrink(x: Tensor, name: str | None = None) -> Tensor:
+    """x - tanh(x)."""
+    x = as_floats(x, "tanhshrink")
+    wide = widened(x)
+    return named(astype(wide - tanh(wide), x.dtype), name)
+
+
 def _halves(x: Tensor, axis: int, caller: str) -> list[Tensor]:
     along = as_axis(axis, require_tensor(x, caller).ndim)
     if not x.ndim or x.shape[along] % 2:
@@ -223,7 +229,7 @@ def _normalise(definition: Op, x: Tensor, axis: int, dtype: DTypeLike | None) ->
     scores = as_floating(astype(x, as_dtype(dtype, require_tensor(x, definition.name).dtype)))
     along = as_axis(axis, x.ndim)
     if x.ndim:
-        return definition(scores, axis=along)  # type: ignore[no-any-return]
+        return definition(scores, axis=along)
     return with_shape(definition(with_shape(scores, (1,)), axis=0), ())
 
 
@@ -257,4 +263,4 @@ def gumbel_softmax(
     return named(astype(draw, x.dtype), name)
 
 
-relu_, softmax_, tanh_, _swish_in_place = map(in_place, (relu, softmax, tanh, swish))
+relu_, softmax_, tanh_, _swish_in_place = in_place(relu), in_place(softmax), in_place(tanh), in_place(swish)

@@ -1,32 +1,18 @@
-"""Lengths of vectors, and how near two vectors are."""
+"""Scaling vectors to one length, and scoring pairs of them."""
 
 from __future__ import annotations
 
-import math
-
 from ..core.tensor import Tensor, require_tensor
 from .casting import astype, named, promote, require_one_dtype, widened
-from .elementwise import abs, sqrt, square
 from .in_place import assign
 from .keywords import keywords
-from .logic import equal, not_equal, where
+from .logic import where
+from .magnitudes import vector_norm
 from .products import matmul
 from .rectifiers import as_floats
-from .reductions import max, min, sum
+from .reductions import sum
 from .shapes import expand, transpose, unsqueeze, with_shape
 from .specs import broadcast_shapes
-
-
-def lengths(x: Tensor, p: float, axis: int, keepdim: bool = False) -> Tensor:
-    """The p-norms along an axis. A vector of zeros gets a gradient of 0."""
-    if p == 0:
-        return sum(astype(not_equal(x, 0), x.dtype), axis, keepdim=keepdim)
-    if math.isinf(p):
-        return (max if p > 0 else min)(abs(x), axis, keepdim=keepdim)
-    total = sum(square(x) if p == 2 else abs(x) ** p, axis, keepdim=keepdim)
-    zero = equal(total, 0)
-    total = where(zero, 1, total)
-    return where(zero, 0, sqrt(total) if p == 2 else total ** (1 / p))
 
 
 def _at_least(x: Tensor, floor: float) -> Tensor:
@@ -45,7 +31,7 @@ def normalize(
     """`x` divided by its p-norm along the axis, or by `epsilon` where that is larger."""
     x = as_floats(x, "normalize")
     wide = widened(x)
-    result = astype(wide / _at_least(lengths(wide, p, axis, keepdim=True), epsilon), x.dtype)
+    result = astype(wide / _at_least(vector_norm(wide, p, axis, keepdim=True), epsilon), x.dtype)
     return named(result if out is None else assign(result, out), name)
 
 
@@ -66,7 +52,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, axis: int = 1, eps: float = 1e-8) 
     """The inner product along the axis, divided by the two lengths, or by `eps` where that is larger."""
     x1, x2 = _float_pair(x1, x2, "cosine_similarity")
     first, second = widened(x1), widened(x2)
-    scale = _at_least(lengths(first, 2, axis) * lengths(second, 2, axis), eps)
+    scale = _at_least(vector_norm(first, 2, axis) * vector_norm(second, 2, axis), eps)
     return astype(sum(first * second, axis) / scale, x1.dtype)
 
 
@@ -76,7 +62,7 @@ def pairwise_distance(
 ) -> Tensor:
     """The p-norm of x - y + epsilon along the last axis."""
     x, y = _float_pair(x, y, "pairwise_distance")
-    return named(astype(lengths(widened(x) - widened(y) + epsilon, p, -1, keepdim), x.dtype), name)
+    return named(astype(vector_norm(widened(x) - widened(y) + epsilon, p, -1, keepdim), x.dtype), name)
 
 
 def bilinear(x1: Tensor, x2: Tensor, weight: Tensor, bias: Tensor | None = None, name: str | None = None) -> Tensor:

@@ -14,10 +14,10 @@ from ..core.samples import Sample, floats, indices
 from ..core.tensor import Tensor, require_tensor
 from .casting import astype, named, widened
 from .creation import constant, positions
-from .distances import lengths
 from .in_place import setitem
 from .keywords import keywords
 from .logic import equal, where
+from .magnitudes import vector_norm
 from .shapes import unsqueeze, with_shape
 
 
@@ -134,7 +134,7 @@ def _shorten_rows(weight: Tensor, ids: Tensor, max_norm: float, norm_type: float
     with no_grad():
         flat = with_shape(ids, (math.prod(ids.shape),))
         rows = widened(_lookup(weight, flat, None))
-        norms = lengths(rows, norm_type, 1, keepdim=True)
+        norms = vector_norm(rows, norm_type, 1, keepdim=True)
         # A row that is named twice is written twice, with the same values.
         setitem(weight, flat, rows * where(norms > max_norm, max_norm / (norms + 1e-7), 1))
 

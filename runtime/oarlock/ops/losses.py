@@ -129,6 +129,12 @@ def binary_cross_entropy(
     return reduced(losses if weight is None else losses * weight, reduction, input, name)
 
 
+def log_loss(input: Tensor, label: Tensor, epsilon: float = 1e-4, name: str | None = None) -> Tensor:
+    """The unreduced `binary_cross_entropy`, with `epsilon` added inside both logarithms."""
+    p, target = _with_label(input, label, "log_loss")
+    return reduced(-(target * log(p + epsilon) + (1 - target) * log(1 - p + epsilon)), "none", input, name)
+
+
 def _logit_losses(logit: Tensor, label: Tensor, pos_weight: Tensor | None) -> Tensor:
     positive = label if pos_weight is None else label * require_tensor(pos_weight, "pos_weight").detach()
     losses = -(positive * log_sigmoid(logit) + (1 - label) * log_sigmoid(-logit))

@@ -8,8 +8,9 @@ from ..core.samples import Sample, floats
 from ..core.tensor import Tensor, require_tensor
 from .casting import as_floating, astype, named, require_one_dtype, widened
 from .creation import as_scalar
-from .elementwise import expm1
+from .elementwise import abs, expm1
 from .in_place import in_place
+from .keywords import keywords
 from .logic import where
 from .shapes import with_shape
 from .specs import like_input
@@ -87,6 +88,28 @@ def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None
     return named(x * where(x > 0, 1, astype(slope, x.dtype)), name)
 
 
+def thresholded_relu(x: Tensor, threshold: float = 1.0, value: float = 0.0, name: str | None = None) -> Tensor:
+    """`x` above the threshold, and `value` elsewhere."""
+    x = as_floats(x, "thresholded_relu")
+    return named(where(x <= threshold, value, x), name)
+
+
+@keywords(input="x", lambd="threshold")
+def hardshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Tensor:
+    """`x`, and 0 where it is nearer to 0 than the threshold."""
+    x = as_floats(x, "hardshrink")
+    return named(where(abs(x) < threshold, 0, x), name)
+
+
+@keywords(input="x", lambd="threshold")
+def softshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Tensor:
+    """`x`, moved towards 0 by the threshold, but not past it."""
+    if threshold < 0:
+        raise ValueError(f"softshrink needs a threshold of 0 or more, not {threshold}.")
+    x = as_floats(x, "softshrink")
+    return named(where(abs(x) <= threshold, 0, x - hardtanh(x.detach(), -threshold, threshold)), name)
+
+
 def _exponential_unit(x: Tensor, scale: float, depth: float, rate: float) -> Tensor:
     wide = widened(x)
     positive = wide > 0
@@ -114,4 +137,5 @@ def celu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
     return named(_exponential_unit(as_floats(x, "celu"), 1, alpha, 1 / alpha), name)
 
 
-elu_, hardtanh_, leaky_relu_ = map(in_place, (elu, hardtanh, leaky_relu))
+elu_, hardtanh_, leaky_relu_ = in_place(elu), in_place(hardtanh), in_place(leaky_relu)
+thresholded_relu_ = in_place(thresholded_relu)
