@@ -80,3 +80,29 @@ def default_dtype(dtype):
         yield
     finally:
         ol.set_default_dtype("float32")
+
+
+@contextlib.contextmanager
+def default_place(place):
+    outer = ol.get_device()
+    ol.set_device(place)
+    try:
+        yield
+    finally:
+        ol.set_device(outer)
+
+
+class Rerun(ol.autograd.PyLayer):
+    """Checkpointing as users write it: the layer's parameters are hidden until a nested pass reaches them."""
+
+    @staticmethod
+    def forward(ctx, layer, x):
+        ctx.layer, ctx.x = layer, x.detach()
+        return layer(x)
+
+    @staticmethod
+    def backward(ctx, dy):
+        ctx.x.stop_gradient = False
+        with ol.enable_grad():
+            ctx.layer(ctx.x).backward(dy)
+        return ctx.x.grad

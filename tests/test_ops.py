@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 import oarlock as ol
-import oarlock.distributed  # Its ops, and those of nn, register on import.
+import oarlock.distributed  # Ops register on import.
+import oarlock.metric
 from oarlock.core.op import REGISTRY, Effect, depends_on_values
-from oarlock.core.tensor import wrap
 from oarlock.static._program import Program
+from oarlock.testing._differences import central_differences
 
-from .support import assert_close, normal, reference_kernels
+from .support import assert_close, default_place, normal, reference_kernels
 
 CASES = [
     pytest.param(op, sample, id=f"{name}-{number}")
@@ -28,10 +29,7 @@ def draw(sample, dtype):
 
 
 def as_inputs(arrays):
-    tensors = [wrap(array) for array in arrays]
-    for tensor in tensors:
-        tensor.stop_gradient = False
-    return tensors
+    return [ol.to_tensor(array, stop_gradient=False) for array in arrays]
 
 
 def call(op, sample, tensors):
@@ -42,7 +40,7 @@ def call(op, sample, tensors):
 
 def blend(tensors):
     """One number that depends on every element."""
-    terms = [(t * ol.to_tensor(normal(*t.shape, seed=k), t.dtype)).sum() for k, t in enumerate(tensors)]
+    terms = [(t * ol.to_tensor(normal(*t.shape, seed=k), t.dtype, t.place)).sum() for k, t in enumerate(tensors)]
     return ol.add_n(terms)
 
 
@@ -61,14 +59,7 @@ def check_by_differences(function, arrays):
     tensors = as_inputs(arrays)
     floating = [array for array in arrays if array.dtype.kind == "f"]
     for array, gradient in zip(floating, gradients(function(tensors), tensors), strict=True):
-        estimate = np.zeros_like(array)
-        for index in np.ndindex(array.shape):
-            middle, ends = array[index].copy(), []
-            for step in (1e-6, -1e-6):
-                array[index] = middle + step
-                ends.append(function(as_inputs(arrays)).item())
-            array[index], estimate[index] = middle, (ends[0] - ends[1]) / 2e-6
-        assert_close(gradient, estimate)
+        assert_close(gradient, central_differences(lambda: function(as_inputs(arrays)).item(), array, 1e-6))
 
 
 def check_first_order(op, sample):
@@ -86,18 +77,18 @@ def test_shape_rule_predicts_the_result(op, sample, dtype, either_kernels):
     predicted = op.result_specs([tensor._spec() for tensor in tensors], sample.attrs)
     outputs = call(op, sample, tensors)
     assert [output._spec() for output in outputs] == (predicted if isinstance(predicted, list) else [predicted])
-    assert all(type(output._data) is np.ndarray for output in outputs)
+    assert all(type(output._data) is type(ol.ones([])._data) for output in outputs)
 
 
 @pytest.mark.parametrize("op, sample", CASES)
 def test_only_declared_views_share_memory_and_inputs_stay_unchanged(op, sample):
-    arrays = draw(sample, "float32")
-    tensors = as_inputs(arrays)
+    tensors = as_inputs(draw(sample, "float32"))
     for output in call(op, sample, tensors):
         for tensor in tensors:
-            assert not np.shares_memory(output._data, tensor._data) or output._version is tensor._version is not None
-    for array, original in zip(arrays, draw(sample, "float32")):
-        assert np.array_equal(array, original)
+            overlaps = output.place._namespace.may_share_memory(output._data, tensor._data)
+            assert not overlaps or output._version is tensor._version is not None
+    for tensor, original in zip(tensors, draw(sample, "float32")):
+        assert np.array_equal(tensor.numpy(), original)
 
 
 @pytest.mark.parametrize("op, sample", DIFFERENTIABLE)
@@ -126,11 +117,15 @@ def test_a_wrong_rule_is_caught(monkeypatch):
 @pytest.mark.parametrize("op, sample", CASES)
 def test_kernels_and_strides_give_the_reference_result(op, sample, strided):
     arrays = draw(sample, "float32")
-    with reference_kernels():
+    tensors = as_inputs(arrays)
+    for tensor in tensors if strided else ():
+        tensor._data = ol.stack([tensor, tensor], -1)._data[..., 0]
+    with reference_kernels(), default_place("cpu"):
         expected = values_and_gradients(op, sample, as_inputs(arrays))
-    if strided:
-        arrays = [np.stack([array, array], -1)[..., 0] for array in arrays]
-    for actual, wanted in zip(values_and_gradients(op, sample, as_inputs(arrays)), expected, strict=True):
+    # Whatever an op or its rules make for themselves must follow the inputs, not the default place.
+    with default_place("cpu" if tensors else ol.get_device()):
+        results = values_and_gradients(op, sample, tensors)
+    for actual, wanted in zip(results, expected, strict=True):
         assert_close(actual, wanted)
 
 

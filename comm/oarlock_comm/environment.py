@@ -14,6 +14,7 @@ _STARTERS = (
     ("PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
+_LOCAL_RANKS = ("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "LOCAL_RANK", "SLURM_LOCALID")
 _DEFAULT_TIMEOUT = 30 * 60.0
 
 
@@ -29,6 +30,11 @@ def placement() -> Placement:
         if rank in os.environ and size in os.environ:
             return Placement(_whole_number(rank), _whole_number(size), True)
     return Placement(0, 1, False)
+
+
+def local_rank() -> int:
+    """This rank's position among those on its host."""
+    return next((_whole_number(name) for name in _LOCAL_RANKS if name in os.environ), placement().rank)
 
 
 def _whole_number(name: str) -> int:

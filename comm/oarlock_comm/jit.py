@@ -17,18 +17,19 @@ class Lazy(functools.partial[Any]):
     It is a `partial` that is pointed at that function once it exists, so calls do not pass through Python.
     """
 
+    __name__: str
     _build: Callable[[], Any]
     _is_built = False
 
     @classmethod
-    def of(cls, build: Callable[[], Any]) -> Lazy:
+    def of(cls, name: str, build: Callable[[], Any]) -> Lazy:
         lazy: Lazy = cls(lambda *args: lazy._built()(*args))
-        lazy._build = build
+        lazy.__name__, lazy._build = name, build
         return lazy
 
     def _built(self) -> Any:
         if not self._is_built:
-            self.__setstate__((self._build(), (), {}, {"_is_built": True}))  # type: ignore[attr-defined]
+            self.__setstate__((self._build(), (), {}, vars(self) | {"_is_built": True}))  # type: ignore[attr-defined]
         return self.func
 
     @property
@@ -54,7 +55,7 @@ def compiled(*, reorder_sums: bool = False) -> Callable[[Callable[..., Any]], La
             _load_without_compiler(dispatcher._cache)
         return dispatcher
 
-    return lambda function: Lazy.of(lambda: build(function))
+    return lambda function: Lazy.of(function.__name__, lambda: build(function))
 
 
 def _load_without_compiler(cache: Any) -> None:
@@ -81,4 +82,4 @@ def intrinsic(definition: Callable[..., Any]) -> Lazy:
 
         return numba.extending.intrinsic(definition)
 
-    return Lazy.of(build)
+    return Lazy.of(definition.__name__, build)

@@ -22,7 +22,7 @@ _CHUNK_BYTES = 1 << 19
 class ShmBuckets:
     @staticmethod
     def size(specs: Sequence[BucketSpec], ranks: int) -> int:
-        row = sum(whole_lines(dtype.itemsize * count) for dtype, count in specs)
+        row = sum(whole_lines(dtype.itemsize * count) for dtype, count, _ in specs)
         return LINE + 2 * Counter.size(ranks) + ranks * row
 
     def __init__(self, memory: np.ndarray, specs: Sequence[BucketSpec], rank: int, ranks: int, timeout: float) -> None:
@@ -38,7 +38,7 @@ class ShmBuckets:
         # For each chunk: all ranks' rows in its dtype, where it starts in them, and this rank's part.
         self._chunks: list[tuple[np.ndarray, int, np.ndarray]] = []
         offset = 0
-        for dtype, count in specs:
+        for dtype, count, _ in specs:
             rows, first = data.reshape(ranks, -1).view(dtype), offset // dtype.itemsize
             array = rows[rank, first : first + count]
             step = min(_CHUNK_BYTES, whole_lines(array.nbytes // ranks + 1)) // dtype.itemsize
@@ -64,7 +64,7 @@ class ShmBuckets:
                 reduce_slice(rows, start, own, self._rank, AVG, True)
             else:  # Numba has no 16-bit floats.
                 block = rows[:, start : start + own.size]
-                block[:] = block.sum(0, dtype=np.float32) / len(rows)
+                block[:] = block.astype(np.float32).sum(0) / len(rows)
 
     def finish(self) -> None:
         self._started.wait_for_all(self._timeout)

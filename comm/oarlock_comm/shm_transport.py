@@ -94,10 +94,11 @@ class ShmTransport:
 
     def buckets(self, digest: int, specs: Sequence[BucketSpec]) -> Buckets:
         self.barrier(digest)
+        return self._mpi.buckets(digest, specs, self._shared_buckets)
+
+    def _shared_buckets(self, specs: Sequence[BucketSpec]) -> Buckets | None:
         memory = segment.share(self._mpi.comm, ShmBuckets.size(specs, self._ranks))
-        if memory is None:
-            return self._mpi.buckets(digest, specs)
-        return ShmBuckets(memory, specs, self._rank, self._ranks, self.timeout)
+        return None if memory is None else ShmBuckets(memory, specs, self._rank, self._ranks, self.timeout)
 
     def split(self, digest: int, position: int | None, timeout: float) -> Transport | None:
         self.barrier(digest)

@@ -5,17 +5,22 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 SUM, MAX, MIN, PROD, AVG = range(5)
 REDUCTION_NAMES = ("SUM", "MAX", "MIN", "PROD", "AVG")
 
-BucketSpec = tuple[np.dtype, int]  # The dtype and the number of elements.
+BucketSpec = tuple[np.dtype, int, Any]  # The dtype, the number of elements, and NumPy or CuPy.
 Chore = Callable[[], None] | None
 
 BUSY_SECONDS = 0.02
+
+
+def gpu_library(specs: Sequence[BucketSpec]) -> Any:
+    """CuPy, if any of the buckets is on a GPU."""
+    return next((library for _, _, library in specs if library is not np), None)
 
 
 class Disagreement(Exception):
@@ -52,9 +57,12 @@ def wait(
 
 
 class Buckets(Protocol):
-    """Flat arrays that are averaged in place, one after the other, in each of many passes."""
+    """Flat arrays that are averaged in place, one after the other, in each of many passes.
 
-    arrays: list[np.ndarray]
+    Those in host memory lie in order in one block.
+    """
+
+    arrays: list[Any]
 
     def begin(self, digest: int) -> None:
         """Open a pass. No array changes unless every rank opens it with the same digest."""

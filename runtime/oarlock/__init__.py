@@ -3,17 +3,21 @@
 import importlib as _importlib
 import typing as _typing
 
+from numpy import dtype
+
 from oarlock_launch import __version__
 
-from . import autograd
+from . import autograd, device
 from .autograd import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
 from .core.dtypes import as_dtype as _as_dtype
 from .core.dtypes import bool_ as bool
 from .core.dtypes import (
+    finfo,
     float16,
     float32,
     float64,
     get_default_dtype,
+    iinfo,
     int8,
     int16,
     int32,
@@ -21,9 +25,21 @@ from .core.dtypes import (
     set_default_dtype,
     uint8,
 )
-from .core.place import CPUPlace, get_device, set_device
-from .core.random import seed
+from .core.mode import disable_static, in_dynamic_mode
+from .core.printing import set_printoptions
+from .core.random import get_rng_state, seed, set_rng_state
 from .core.tensor import Tensor
+from .device import (
+    CPUPlace,
+    CUDAPlace,
+    XPUPlace,
+    get_device,
+    is_compiled_with_cuda,
+    is_compiled_with_custom_device,
+    is_compiled_with_rocm,
+    is_compiled_with_xpu,
+    set_device,
+)
 from .ops.arithmetic import *
 from .ops.casting import *
 from .ops.contraction import *
@@ -48,7 +64,7 @@ from .ops.statistics import *
 from .ops.trigonometry import *
 
 if _typing.TYPE_CHECKING:
-    from . import amp, device, distributed, io, linalg, metric, nn, optimizer, regularizer, testing, utils, vision
+    from . import amp, distributed, io, linalg, metric, nn, optimizer, regularizer, testing, utils, vision
     from ._files import load, save
     from .distributed import DataParallel
     from .nn._parameter import ParamAttr, create_parameter
@@ -57,7 +73,6 @@ else:
     # The upper layers load on first use, so the import stays quick however large they grow.
     _PACKAGES = [
         "amp",
-        "device",
         "distributed",
         "io",
         "linalg",

@@ -1,24 +1,58 @@
+import itertools
 import warnings
 
 import pytest
 
 import oarlock
 
+from ..support import default_place
+from .recording import Recording
 from .support import assert_same, outcome
 
 
 @pytest.fixture(scope="session")
-def paddle():
+def paddle_if_installed():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return pytest.importorskip("paddle", reason="needs paddlepaddle: run `make test-paddle`")
+        try:
+            import paddle
+        except ModuleNotFoundError:
+            return None
+    return paddle
+
+
+@pytest.fixture(scope="session")
+def paddle(paddle_if_installed):
+    return paddle_if_installed or pytest.skip("needs Paddle: run `make test-paddle`")
+
+
+@pytest.fixture(scope="module")
+def recording(request):
+    recording = Recording(request.path.stem)
+    yield recording
+    if request.config.getoption("--record"):
+        recording.write()
 
 
 @pytest.fixture
-def compare(paddle):
-    """`compare(function, *arrays)` checks that `function(fw, *tensors)` does the same on both frameworks."""
+def compare(request, paddle_if_installed, recording):
+    """`compare(function, *arrays)` checks that `function(fw, *tensors)` does the same on both frameworks.
+
+    Without Paddle, its recorded results stand in for it. On a GPU, oarlock on the CPU does.
+    """
+    calls = itertools.count()
 
     def check(function, *arrays, grad=True, tol=1e-5):
-        assert_same(outcome(oarlock, function, arrays, grad), outcome(paddle, function, arrays, grad), tol)
+        ours = outcome(oarlock, function, arrays, grad)
+        if oarlock.get_device() != "cpu":
+            oarlock.seed(0)
+            with default_place("cpu"):
+                assert_same(ours, outcome(oarlock, function, arrays, grad), tol)
+        elif paddle_if_installed is None:
+            recording.check(request.node.name, next(calls), ours, tol)
+        else:
+            theirs = outcome(paddle_if_installed, function, arrays, grad)
+            recording.add(request.node.name, theirs)
+            assert_same(ours, theirs, tol)
 
     return check

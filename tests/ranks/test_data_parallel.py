@@ -154,10 +154,10 @@ def test_two_wrappers_in_one_pass_and_mixed_dtypes(buckets):
             super().__init__()
             for dtype in ("float16", "float64"):
                 with default_dtype(dtype):
-                    self.add_sublayer(dtype, mlp(4, 4))
+                    self.add_sublayer(f"in_{dtype}", mlp(4, 4))
 
         def forward(self, x):
-            return self.float16(x.astype("float16")).astype("float32") + self.float64(x.astype("float64"))
+            return self.in_float16(x.astype("float16")).astype("float32") + self.in_float64(x.astype("float64"))
 
     replica = nn.Sequential(ol.DataParallel(mlp(4, 4), **buckets), ol.DataParallel(Mixed(), **buckets))
     alone = nn.Sequential(mlp(4, 4), Mixed())

@@ -23,13 +23,17 @@ _order = attrgetter("order")
 
 
 class Accumulation(Walk):
-    """A pass started inside another one, by a hook, belongs to the outer pass: only that one finishes."""
+    """A pass started inside another one, by a hook or a PyLayer, belongs to the outer pass: only that one finishes.
+
+    While a PyLayer is still to run, no gradient is final, since its own pass may add to any.
+    """
 
     _is_outermost = True
     _carried: Collection[Scope] = ()
 
     def accumulate(self, seeds: list[Tensor], retain_graph: bool) -> None:
         self.check()
+        self._unconfirmed: list[Leaf] = []
         if _running.watchers is not None:
             self._is_outermost = False
             self._begin(_running.watchers, (), self.scopes)
@@ -44,7 +48,8 @@ class Accumulation(Walk):
         _running.watchers = watchers
         try:
             self._begin(watchers, self.uses_left, scopes)
-            self._offer_vacancies()
+            if not self.opaque_left:
+                self._offer_vacancies()
             self.run(seeds, retain_graph, create_graph=False)
             for watcher in sorted(watchers, key=_order):
                 watcher.finish()
@@ -77,4 +82,11 @@ class Accumulation(Walk):
             if self._carried or leaf._loan is not None:
                 leaf.loan().scopes = self._carried
         else:
-            leaf.watcher.deliver(leaf, array, self._is_outermost)
+            leaf.watcher.deliver(leaf, array, self._is_outermost and not self.opaque_left)
+            if self._is_outermost and self.opaque_left:
+                self._unconfirmed.append(leaf)
+
+    def passed_opaque(self) -> None:
+        self.opaque_left -= 1
+        while self._unconfirmed and not self.opaque_left:
+            self.reached_leaf(self._unconfirmed.pop(), None)

@@ -9,6 +9,7 @@ from ..core import slots
 from ..core.graph import Edge
 from ..core.leaf import Loan
 from ..core.memory import keep_freed_memory
+from ..core.place import common_place
 from ..core.tensor import Tensor, add_methods, require_tensor
 from ._accumulate import Accumulation
 from ._capture import Capture
@@ -94,10 +95,11 @@ def _starts(outputs: Tensors, given: Seeds, caller: str, argument: str) -> tuple
                 f"{argument} has shape {gradient.shape}, but the tensor that {caller} starts from has shape "
                 f"{tensor.shape}. Pass a {argument} of that same shape, or leave it out to start from ones."
             )
+        place = tensor.place if gradient is None else common_place([data, gradient._data], caller)
         if not tensor._stop_gradient:
             roots.append(tensor._source())
             # Cloned, because it may be a `.grad` that this very pass changes.
-            seeds.append(slots.full(data.shape, 1, data.dtype) if gradient is None else slots.clone(gradient))
+            seeds.append(slots.full(data.shape, 1, data.dtype, place) if gradient is None else slots.clone(gradient))
     return roots, seeds
 
 

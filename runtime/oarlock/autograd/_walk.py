@@ -26,12 +26,13 @@ class Walk:
     """One pass over the graph behind `roots`. Subclasses say what becomes of the gradients."""
 
     retains = True  # Whether `retain_grads` hooks run.
-    _ran_hooks = False
+    _ran_user_code = False
 
     def __init__(self, roots: Sequence[Edge]) -> None:
         self.roots = roots
         self.uses_left: dict[Leaf, int] = {}
         self.scopes: set[Scope] = set()
+        self.opaque_left = 0
         # Where a leaf's only gradient may be written straight away.
         self.vacancies: dict[Node, Array] = {}
         self._gradients: dict[Node, list[Tensor | None]] = {}
@@ -48,6 +49,7 @@ class Walk:
             elif node not in seen:
                 seen.add(node)
                 frontier += node.edges
+                self.opaque_left += node.is_opaque
                 if node.scopes:
                     self.scopes.update(node.scopes)
         # Oldest first, each with the edges to follow.
@@ -62,8 +64,8 @@ class Walk:
 
     @np.errstate(all="ignore")
     def run(self, seeds: Sequence[Tensor], retain_graph: bool, create_graph: bool) -> None:
-        outer = mode.grad_enabled
-        mode.grad_enabled = create_graph
+        outer = mode.grad_enabled, mode.autocast
+        mode.grad_enabled, mode.autocast = create_graph, None
         try:
             self._send(self.roots, seeds)
             while self.steps:
@@ -72,8 +74,14 @@ class Walk:
                 if edges and not retain_graph:
                     node.free()
                 self._send(edges, results)
+                if node.is_opaque:
+                    self._ran_user_code = True
+                    self.passed_opaque()
         finally:
-            mode.grad_enabled = outer
+            mode.grad_enabled, mode.autocast = outer
+
+    def passed_opaque(self) -> None:
+        """A node that could have started a pass of its own is behind."""
 
     def reached(self, node: Node, gradients: Sequence[Tensor | None]) -> None:
         """The gradients of a node's outputs are final."""
@@ -91,12 +99,13 @@ class Walk:
         self.reached(node, gradients)
         if not edges:
             return ()
-        if len(gradients) > 1:
+        if len(gradients) > 1 and node.wants_zeros():
+            place = next(gradient.place for gradient in gradients if gradient is not None)
             gradients = [
-                slots.full(shape, 0, dtype) if gradient is None else gradient
+                slots.full(shape, 0, dtype, place) if gradient is None else gradient
                 for gradient, (shape, dtype) in zip(gradients, node.outputs, strict=True)
             ]
-        if self._ran_hooks:  # They may have written in place, or run a pass of their own.
+        if self._ran_user_code:  # It may have written in place, or run a pass of its own.
             node.check()
         return node.backward(gradients, edges, self.vacancies)
 
@@ -122,7 +131,9 @@ class Walk:
                 self._hold(node, output, gradient)
 
     def _hold(self, node: Node, output: int, gradient: Tensor) -> None:
-        held = self._gradients.setdefault(node, [None] * len(node.outputs))
+        held = self._gradients.get(node)
+        if held is None:
+            held = self._gradients[node] = [None] * len(node.outputs)
         earlier = held[output]
         held[output] = gradient if earlier is None else slots.add(earlier, gradient)
 
@@ -136,7 +147,7 @@ class Walk:
         return gradients[0]
 
     def _run_hooks(self, node: Node, gradients: list[Tensor | None]) -> None:
-        self._ran_hooks = True
+        self._ran_user_code = True
         self.vacancies.clear()  # A hook may read or fill any gradient.
         for output, hook in list((node.hooks or {}).values()):
             gradient = gradients[output]

@@ -6,6 +6,7 @@ is "V", not "f": ask `is_floating`.
 
 from __future__ import annotations
 
+import sys
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -64,6 +65,37 @@ def is_half(dtype: DType) -> bool:
 def wider(first: DType, second: DType) -> DType:
     """The narrowest dtype that holds both."""
     return float32 if first != second and is_half(first) and is_half(second) else np.promote_types(first, second)
+
+
+class finfo:
+    """The limits of a floating type."""
+
+    def __init__(self, dtype: DTypeLike) -> None:
+        kind = as_dtype(dtype)
+        if not is_floating(kind):
+            raise ValueError(f"finfo describes floating types, not {kind}. Use iinfo.")
+        limits = (sys.modules["ml_dtypes"] if kind.kind == "V" else np).finfo(kind)
+        self.dtype, self.bits = kind.name, limits.bits
+        self.min, self.max, self.eps = float(limits.min), float(limits.max), float(limits.eps)
+        self.tiny = self.smallest_normal = float(limits.tiny)
+        self.resolution = 10.0**-limits.precision
+
+    def __repr__(self) -> str:
+        return f"finfo({self.dtype}, min={self.min}, max={self.max}, eps={self.eps}, tiny={self.tiny})"
+
+
+class iinfo:
+    """The limits of an integer type."""
+
+    def __init__(self, dtype: DTypeLike) -> None:
+        kind = as_dtype(dtype)
+        if kind.kind not in "iu":
+            raise ValueError(f"iinfo describes integer types, not {kind}. Use finfo for floats.")
+        limits = np.iinfo(kind)
+        self.dtype, self.bits, self.min, self.max = kind.name, limits.bits, int(limits.min), int(limits.max)
+
+    def __repr__(self) -> str:
+        return f"iinfo({self.dtype}, min={self.min}, max={self.max})"
 
 
 def get_default_dtype() -> str:

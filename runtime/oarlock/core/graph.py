@@ -80,7 +80,7 @@ class Watcher(Protocol):
         """The pass failed, perhaps before `begin` or after `finish`."""
 
     def release(self, leaf: Leaf) -> None:
-        """Another watcher takes `leaf` over."""
+        """`leaf` leaves this watcher's memory: another takes it over, or it has a new place or dtype."""
 
     def count_update(self) -> None:
         """An optimizer has stepped over some of this watcher's leaves."""
@@ -110,6 +110,9 @@ class Node:
 
     __slots__ = ("edges", "hooks", "made_at", "outputs", "scopes")
 
+    # Whether `backward` runs a user's code, which may start a pass of its own and reach any leaf.
+    is_opaque: ClassVar[bool] = False
+
     def __init__(self, edges: Sequence[Edge | None], outputs: Sequence[tuple[Shape, DType]]) -> None:
         self.edges = edges
         self.outputs = outputs
@@ -120,6 +123,10 @@ class Node:
 
     def check(self) -> None:
         """Raise if `backward` cannot run. Called on the whole graph before any gradient changes."""
+
+    def wants_zeros(self) -> bool:
+        """Whether `backward` gets zeros for an output that has no gradient, or None."""
+        return True
 
     def backward(
         self, gradients: Sequence[Tensor | None], edges: Sequence[Edge | None], vacancies: Mapping[Node, Array]

@@ -11,8 +11,9 @@ import weakref
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
+from .dtypes import DType
 from .graph import Node, Scope, Version, Watcher
-from .place import Array, place_of
+from .place import Array, Place, moved, place_of
 
 if TYPE_CHECKING:
     from .tensor import Tensor
@@ -108,6 +109,18 @@ class Leaf(Node):
         for holder in self._holders():
             if holder._data is old:
                 holder._data = self.array
+
+    def convert(self, place: Place, dtype: DType) -> None:
+        """Keep the gradient on another place or in another dtype from now on."""
+        if (place, dtype) == (self._place, self.outputs[0][1]):
+            return
+        gradient = self.array if self.filled else None
+        self._end_loan()
+        self._place, self.outputs, self.array = place, ((self.outputs[0][0], dtype),), None
+        if gradient is not None:
+            self.memory()[...] = moved(gradient, place)
+        if self.watcher is not None:
+            self.watcher.release(self)
 
     def loan(self) -> Loan:
         if self._loan is None:

@@ -4,7 +4,7 @@ An op takes tensors by position and attributes by keyword. Its reference works o
 library as `xp`. Its gradient rules work on tensors, so they can be recorded and differentiated in turn.
 A native kernel is a faster route to either, and may decline any call by returning None.
 
-Only views see 16-bit floats. For every other op, dispatch widens them to float32 and rounds the result.
+Only views and a device's kernels see 16-bit floats. Otherwise dispatch widens them to float32, and rounds the result.
 """
 
 from __future__ import annotations
@@ -13,14 +13,14 @@ import contextvars
 import enum
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
 from .dtypes import DType, float32, is_half
 from .graph import Edge, Node, Shape, Spec, any_write_since
 from .mode import mode
-from .place import CPU, Array, Namespace, as_place, common_place, namespace_of
+from .place import Array, Namespace, as_place, common_place, namespace_of, place_of
 from .samples import Sample
 from .tensor import Tensor, require_tensor, wrap
 
@@ -80,6 +80,7 @@ class Rule(NamedTuple):
     reads: tuple[str, ...]
     reads_tensor: tuple[bool, ...]
     kernel: Kernel | None
+    name: str  # `<op>.<input>`.
 
 
 class _Plan(NamedTuple):
@@ -129,7 +130,8 @@ class Op:
         def declare(function: _Function) -> _Function:
             reads = function.__code__.co_varnames[1 : function.__code__.co_argcount]
             reads_tensor = tuple(name == "out" or isinstance(self._positions.get(name), int) for name in reads)
-            self.rules.append(Rule(self._positions[input_name], function, reads, reads_tensor, kernel))
+            name = f"{self.name}.{input_name}"
+            self.rules.append(Rule(self._positions[input_name], function, reads, reads_tensor, kernel, name))
             return function
 
         return declare
@@ -152,7 +154,7 @@ class Op:
 
         if False in stopped and mode.grad_enabled:
             self._join_graph(inputs, tuple(stopped), outputs, attrs)
-        if self._is_view and recorder is None and namespace_of(result).may_share_memory(result, arrays[0]):
+        if self._is_view and recorder is None and _overlap(result, arrays[0]):
             inputs[0]._shared_version().admit(outputs[0])
         return outputs if type(result) is list else outputs[0]
 
@@ -168,10 +170,13 @@ class Op:
     def _run_anywhere(self, arrays: Sequence[Array], attrs: dict[str, Any]) -> Any:
         """For 16-bit floats, other places, and ops without inputs, which have a `place` attribute."""
         place = common_place(arrays, self.name) if arrays else as_place(attrs.get("place"))
-        xp, kernel = place._namespace, self.kernel if place is CPU else None
+        xp = place._namespace
+        kernel = self.kernel if xp is np else place._kernels.get(self.name)
         if self._is_view or not any(is_half(array.dtype) for array in arrays):
             return self._compute(xp, kernel, arrays, attrs)
         specs = None if self.infer is depends_on_values else self.result_specs(_specs_of(arrays), attrs)
+        if xp is not np and kernel and kernels.enabled and (result := kernel(*arrays, **attrs)) is not None:
+            return result
         wide = [array.astype(float32) if is_half(array.dtype) else array for array in arrays]
         result = self._compute(xp, kernel, wide, attrs)
         if specs is None:
@@ -249,6 +254,10 @@ class Op:
         return f"<op {self.name}>"
 
 
+def _overlap(first: Array, second: Array) -> bool:
+    return type(first) is type(second) and namespace_of(first).may_share_memory(first, second)
+
+
 def _specs_of(arrays: Sequence[Array]) -> list[Spec]:
     return [Spec(array.shape, array.dtype) for array in arrays]
 
@@ -286,6 +295,22 @@ def op(
     return define
 
 
+def refuse_freed(step: str) -> NoReturn:
+    raise RuntimeError(
+        f"Backward has already run through this {step}, and freed what it saved. "
+        "Pass retain_graph=True to the earlier backward(), or run forward again. "
+        "To carry a value into the next step without its history, detach() it."
+    )
+
+
+def refuse_overwritten(saved: Tensor, saved_at: int, step: str, role: str) -> None:
+    if saved._version and saved._version.written_at > saved_at:
+        raise RuntimeError(
+            f"The gradient of {step} needs its {role} ({saved._spec()}), which was changed in place after forward. "
+            "Change a clone() of it instead, or run backward before the change (an optimizer step is one)."
+        )
+
+
 class OpNode(Node):
     """One call of an op, with what its rules read."""
 
@@ -297,21 +322,13 @@ class OpNode(Node):
 
     def check(self) -> None:
         if self.saved is None:
-            raise RuntimeError(
-                f"Backward has already run through this {self.op.name}, and freed what it saved. "
-                "Pass retain_graph=True to the earlier backward(), or run forward again. "
-                "To carry a value into the next step without its history, detach() it."
-            )
+            refuse_freed(self.op.name)
         if not any_write_since(self.made_at):
             return
         for name, value in self.saved.items():
             for tensor in value if type(value) is tuple else (value,):
-                if isinstance(tensor, Tensor) and tensor._version and tensor._version.written_at > self.made_at:
-                    raise RuntimeError(
-                        f"The gradient of {self.op.name} needs its {name} ({tensor._spec()}), which was "
-                        "changed in place after forward. Change a clone() of it instead, or run backward "
-                        "before the change (an optimizer step is one)."
-                    )
+                if isinstance(tensor, Tensor) and tensor._version:
+                    refuse_overwritten(tensor, self.made_at, self.op.name, name)
 
     def backward(
         self, gradients: Sequence[Tensor | None], edges: Sequence[Edge | None], vacancies: Mapping[Node, Array]
@@ -323,15 +340,22 @@ class OpNode(Node):
             out = saved["out"].detach()
             out._edge, out._stop_gradient = (self, 0), False
             saved = {**saved, "out": out}
-        native = kernels.enabled and not differentiable and mode.recorder is None
+        native = kernels.enabled and not differentiable and mode.recorder is None and len(gradients) == 1
+        on_device = None
+        if native and type(dy._data) is not np.ndarray:
+            on_device = place_of(dy._data)._kernels
+        elif native:
+            native = dy._data.dtype.char in "fd"
 
         results: list[Tensor | None] = [None] * len(edges)
-        for inputs, function, reads, reads_tensor, kernel in self.plan.rules:
+        for inputs, function, reads, reads_tensor, kernel, rule_name in self.plan.rules:
             if type(inputs) is int:
                 edge = edges[inputs]
                 if edge is None:
                     continue
-                if kernel is not None and native and type(dy._data) is np.ndarray and dy._data.dtype.char in "fd":
+                if on_device is not None:
+                    kernel = on_device.get(rule_name)
+                if kernel is not None and native:
                     arguments = [vacancies.get(edge[0]), dy._data]
                     for position, name in enumerate(reads):
                         arguments.append(saved[name]._data if reads_tensor[position] else saved[name])

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, ClassVar, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
+
+from . import slots
 
 Array: TypeAlias = Any
 Namespace: TypeAlias = Any
@@ -14,15 +16,39 @@ Namespace: TypeAlias = Any
 class Place:
     """A kind of memory. `_namespace` is its array library, which reference kernels get as `xp`."""
 
-    _device: ClassVar[str]
-    _namespace: ClassVar[Namespace]
+    _device: str
+
+    @property
+    def _namespace(self) -> Namespace:
+        raise NotImplementedError
+
+    @property
+    def _kernels(self) -> Mapping[str, Callable[..., Any]]:
+        """A device's own kernels, by the op's name, or for a gradient by `<op>.<input>`."""
+        return {}
+
+    def _require(self) -> None:
+        """Raise if this machine has no such place."""
 
     def _to_host(self, array: Array) -> np.ndarray:
         """A NumPy copy of an array that lives here."""
         raise NotImplementedError
 
+    def _refuse(self, bad: Array, complaint: str, values: Array, kind: type[Exception]) -> None:
+        if bad.any():
+            raise kind(complaint.format(np.broadcast_to(values, bad.shape)[bad].ravel()[0]))
+
+    def _synchronize(self) -> None:
+        """Wait for the work that has been queued here."""
+
     def is_cpu_place(self) -> bool:
         return self._device == "cpu"
+
+    def is_gpu_place(self) -> bool:
+        return self._device.startswith("gpu")
+
+    def is_xpu_place(self) -> bool:
+        return self._device.startswith("xpu")
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Place) and other._device == self._device
@@ -38,7 +64,7 @@ class CPUPlace(Place):
     """Main memory."""
 
     _device = "cpu"
-    _namespace: ClassVar[Namespace] = np
+    _namespace: Namespace = np
 
     def _to_host(self, array: Array) -> np.ndarray:
         return np.array(array, order="C")
@@ -51,15 +77,15 @@ _current: Place = CPU
 
 
 def as_place(place: Place | str | None) -> Place:
-    """The place that a name stands for. None gives the place for new tensors."""
+    """The place that a name stands for, which must exist here. None gives the place for new tensors."""
     if place is None:
         return _current
-    if isinstance(place, Place):
-        return place
-    known = {candidate._device: candidate for candidate in PLACE_OF_ARRAY_TYPE.values()}
-    if place not in known:
-        raise ValueError(f"There is no place {place!r} here. Use one of: {', '.join(known)}.")
-    return known[place]
+    if isinstance(place, str):
+        place = CPU if place == "cpu" else slots.place_named(place)
+    elif not isinstance(place, Place):
+        raise TypeError(f"A place is a name such as 'cpu' or 'gpu:0', or a CPUPlace or CUDAPlace, not {place!r}.")
+    place._require()
+    return place
 
 
 def place_of(array: Array) -> Place:
@@ -67,21 +93,29 @@ def place_of(array: Array) -> Place:
 
 
 def common_place(arrays: Sequence[Array], caller: str) -> Place:
-    places = list(dict.fromkeys(map(place_of, arrays)))
-    if len(places) > 1:
-        raise ValueError(
-            f"{caller} got tensors on {places[0]} and on {places[1]}. Move them to one place, e.g. with to()."
-        )
-    return places[0]
+    place = place_of(arrays[0])
+    for array in arrays:
+        if type(array) is not type(arrays[0]) and place_of(array) != place:
+            raise ValueError(
+                f"{caller} got tensors on {place} and on {place_of(array)}. Move them to one place, e.g. with to()."
+            )
+    return place
+
+
+def moved(array: Array, place: Place) -> Array:
+    """`array` itself if it is on `place`, and else a copy there."""
+    source = place_of(array)
+    if source == place:
+        return array
+    return place._namespace.asarray(array if source == CPU else source._to_host(array))
 
 
 def refuse(bad: Array, complaint: str, values: Array, kind: type[Exception] = ValueError) -> None:
-    """Raise if the mask `bad` holds anywhere. In `complaint`, {} stands for the first such one of `values`.
+    """Raise if the mask `bad` holds anywhere. In `complaint`, {} stands for such a one of `values`.
 
     References check values through this, because a device must not stop to tell the host.
     """
-    if bad.any():
-        raise kind(complaint.format(values[bad].ravel()[0]))
+    (CPU if isinstance(bad, np.generic) else place_of(bad))._refuse(bad, complaint, values, kind)
 
 
 def namespace_of(array: Array) -> Namespace:
@@ -89,7 +123,7 @@ def namespace_of(array: Array) -> Namespace:
 
 
 def set_device(device: Place | str) -> Place:
-    """Choose the place for new tensors."""
+    """Choose the place for new tensors: "cpu", "gpu" for this rank's GPU, or "gpu:1"."""
     global _current
     _current = as_place(device)
     return _current

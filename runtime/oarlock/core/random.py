@@ -9,10 +9,13 @@ from __future__ import annotations
 
 import operator
 import os
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from .mode import mode
+from .place import Place, as_place
 
 
 class _Streams:
@@ -47,6 +50,36 @@ def replica_stream() -> np.random.Generator:
     if _streams.own is None:
         _streams.own = np.random.Generator(np.random.Philox(key=_streams.replica << 64 | _streams.seed))
     return _streams.own
+
+
+def get_rng_state(device: Place | str | None = None) -> list[dict[str, Any]]:
+    """Where both streams stand, as plain data that `save` takes. All places draw from the same streams."""
+    as_place(device)
+    streams = {"shared": shared_stream(), "own": replica_stream()}
+    return [{"seed": _streams.seed} | {key: _plain(stream.bit_generator.state) for key, stream in streams.items()}]
+
+
+def _plain(state: Any) -> Any:
+    if isinstance(state, dict):
+        return {key: _plain(value) for key, value in state.items()}
+    return state.tolist() if isinstance(state, np.ndarray) else state
+
+
+def set_rng_state(state_list: Sequence[dict[str, Any]], device: Place | str | None = None) -> None:
+    """Go back to what `get_rng_state` gave. A rank that is given another's state keeps a replica stream of its own."""
+    global _streams
+    as_place(device)
+    outer = _streams
+    try:
+        (state,) = state_list
+        _streams = _Streams(state["seed"], outer.replica)
+        shared_stream().bit_generator.state = state["shared"]
+        own = replica_stream().bit_generator
+        key = own.state["state"]["key"]
+        own.state = state["own"] | {"state": {"counter": np.array(state["own"]["state"]["counter"], "u8"), "key": key}}
+    except (TypeError, ValueError, KeyError):
+        _streams = outer
+        raise ValueError("set_rng_state takes the list that get_rng_state returned.") from None
 
 
 def current_stream() -> np.random.Generator:

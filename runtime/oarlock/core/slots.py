@@ -1,4 +1,4 @@
-"""What the backward walk needs from the layers above it. They fill these in when they are imported."""
+"""What core and the backward walk need from the layers above. They fill these in when they are imported."""
 
 from __future__ import annotations
 
@@ -8,16 +8,20 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .dtypes import DType
     from .graph import Scope, Shape
+    from .place import Place
     from .tensor import Tensor
 
 # Filled by `ops`: arithmetic on gradients, written in ops so that it can be recorded and differentiated.
 add: Callable[[Tensor, Tensor], Tensor]
 clone: Callable[[Tensor], Tensor]
-full: Callable[[Shape, float, DType], Tensor]
+full: Callable[[Shape, float, DType, Place], Tensor]
 # Undoes broadcasting and promotion: sums a gradient down to a shape, and casts it.
 fit: Callable[[Tensor, Shape, DType], Tensor]
 # Gives a result's values and history to the tensor that a caller passed as `out`, and returns that.
 write_out: Callable[[Tensor, Tensor], Tensor]
+
+# Filled by `device`: the place that a name such as "gpu:1" stands for.
+place_named: Callable[[str], Place]
 
 # Filled by `init_parallel_env(scale_loss=True)`. It takes the gradients that a backward pass starts from
 # and the scopes that the pass goes through, and returns both as they should be.

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import names
+from . import names, printing
 from .dtypes import DType, DTypeLike, as_dtype, float64, is_floating, is_half
 from .graph import Edge, Hook, HookHandle, Spec, Version
 from .leaf import Leaf
-from .place import PLACE_OF_ARRAY_TYPE, Array, Place, as_place, place_of
+from .place import PLACE_OF_ARRAY_TYPE, Array, Place, as_place, moved, place_of
 
 
 class Tensor:
@@ -91,9 +91,10 @@ class Tensor:
         return id(self)
 
     def __repr__(self) -> str:
-        head = f"shape={self.shape}, dtype={self.dtype}, place={self.place}"
-        values = np.array2string(self.numpy(), separator=", ", prefix=" " * 7)
-        return f"Tensor({head}, stop_gradient={self._stop_gradient},\n       {values})"
+        head = f"shape={self.shape}, dtype={self.dtype}, place={self.place}, stop_gradient={self._stop_gradient}"
+        if type(self._data) not in PLACE_OF_ARRAY_TYPE:  # It is being recorded, and has no values.
+            return f"Tensor({head})"
+        return f"Tensor({head},\n{printing.indented(self.numpy(), len('Tensor('))})"
 
     # Its values
 
@@ -107,7 +108,7 @@ class Tensor:
         return np.asarray(self.numpy(), dtype)
 
     def tolist(self) -> Any:
-        return self._data.tolist()
+        return self.numpy().tolist()
 
     def item(self, *index: int) -> Any:
         """The only element, or the one at `index`, as a Python number."""
@@ -116,7 +117,19 @@ class Tensor:
                 f"Only a tensor of one element converts to a Python value, and this is {self._spec()}. "
                 "Reduce it first, e.g. with mean(), any() or all()."
             )
-        return self._data.item(*index)
+        data = self._data
+        return (self.numpy() if type(data) is not np.ndarray and type(data) in PLACE_OF_ARRAY_TYPE else data).item(
+            *index
+        )
+
+    def __dlpack__(self, **options: Any) -> Any:
+        """Share the memory with another library. Writes made there escape the version check."""
+        if not self._stop_gradient:
+            raise BufferError("A tensor that wants a gradient cannot be exported. Export its detach() instead.")
+        return self._data.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._data.__dlpack_device__()
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -181,6 +194,11 @@ class Tensor:
         return self._edge is None or self._edge[0] is self._leaf
 
     @property
+    def grad_fn(self) -> object | None:
+        """The step that made this tensor, or None for a leaf."""
+        return None if self.is_leaf or self._edge is None else self._edge[0]
+
+    @property
     def grad(self) -> Tensor | None:
         """The accumulated gradient, or None. It is a view: later passes and clearing change it."""
         leaf = self._leaf
@@ -195,7 +213,9 @@ class Tensor:
         if value is None:
             self.clear_gradient(False)
         else:
-            self._own_leaf().assign(self._matching(value, "Assigning to grad"))
+            leaf = self._own_leaf()
+            is_as_kept = isinstance(value, Tensor) and value._spec() == leaf.outputs[0]  # Perhaps wider than `self`.
+            leaf.assign(moved(value._data, self.place) if is_as_kept else self._matching(value, "Assigning to grad"))
 
     def gradient(self) -> np.ndarray | None:
         """A NumPy copy of `grad`, or None."""
@@ -274,13 +294,13 @@ class Tensor:
         """The array of `value`, which must have this tensor's shape and dtype."""
         if not isinstance(value, Tensor | np.ndarray | np.generic):
             raise TypeError(f"{action} takes a Tensor or a NumPy array, not {type(value).__name__}.")
-        array = value._data if isinstance(value, Tensor) else self.place._namespace.asarray(value)
+        array = value._data if isinstance(value, Tensor) else np.asarray(value)
         given = Spec(array.shape, array.dtype)
         if given != self._spec():
             raise ValueError(
                 f"{action} needs {self._spec()}, as {self.name} is, but got {given}. Reshape or cast it first."
             )
-        return array
+        return moved(array, self.place)
 
     if TYPE_CHECKING:
 
@@ -327,7 +347,7 @@ def as_array(data: object, dtype: DTypeLike | None, place: Place | str | None) -
     """A fresh array of `data`. Arrays keep their dtype, and Python floats get the default one."""
     if isinstance(data, Tensor):
         data = data._data
-    xp = as_place(place)._namespace
+    target = as_place(place)
     if type(data) not in PLACE_OF_ARRAY_TYPE:
         try:
             host = np.asarray(data)
@@ -339,7 +359,10 @@ def as_array(data: object, dtype: DTypeLike | None, place: Place | str | None) -
             dtype = as_dtype(None)
         data = host
     array: Array = data
-    return xp.array(array, as_dtype(array.dtype if dtype is None else dtype), order="C")
+    wanted = as_dtype(array.dtype if dtype is None else dtype)
+    if place_of(array) == target:
+        return array.astype(wanted, order="C")
+    return moved(array.astype(wanted, order="C", copy=False), target)
 
 
 def require_tensor(value: object, caller: str) -> Tensor:

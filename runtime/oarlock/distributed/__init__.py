@@ -12,6 +12,7 @@ from ..collectives.calls import (
     broadcast_object_list,
 )
 from ..collectives.world import Group, get_rank, get_world_size, is_initialized, new_group
+from . import fleet
 from .parallel import DataParallel, ParallelEnv, ParallelStrategy, init_parallel_env, scale_loss, sync_params_buffers
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "barrier",
     "broadcast",
     "broadcast_object_list",
+    "fleet",
     "get_rank",
     "get_world_size",
     "init_parallel_env",

@@ -6,13 +6,14 @@ import contextlib
 import copy
 import math
 import numbers
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..collectives.world import Group, resolve, warn_if_not_launched
 from ..core.dtypes import is_floating
 from ..core.graph import Edge, Node
 from ..core.mode import mode
+from ..core.nested import map_tensors, tensors_in
 from ..core.tensor import Tensor
 from ..nn import Layer
 from ..nn._layer import structure_changes
@@ -111,10 +112,10 @@ class DataParallel(Layer):
                 return outputs
             if self._checked_at != structure_changes():
                 self._require_same_parameters()
-            if all(call.frozen) or any(_was_made_in(tensor, call) for tensor in _tensors_in(outputs)):
+            if all(call.frozen) or any(_was_made_in(tensor, call) for tensor in tensors_in(outputs)):
                 return outputs
             # This rank used no parameter, but its backward pass must still meet the others'.
-            return _map_tensors(_marked, outputs)
+            return map_tensors(_marked, outputs)
 
     def _require_same_parameters(self) -> None:
         known = {id(parameter) for _, parameter in self._reduced}
@@ -133,14 +134,12 @@ class DataParallel(Layer):
     def apply_collective_grads(self) -> None:
         """For Paddle 1.x scripts. `backward` has already averaged the gradients, so nothing is left to do."""
 
-    def state_dict(
-        self,
-        destination: dict[str, Tensor] | None = None,
-        include_sublayers: bool = True,
-        structured_name_prefix: str = "",
-    ) -> dict[str, Tensor]:
+    def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
         """The wrapped layer's own, so that weights load into either with no renaming."""
-        return self._layers.state_dict(destination, include_sublayers, structured_name_prefix)
+        return self._layers.state_dict(*args, **kwargs)
+
+    def set_state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        return self._layers.set_state_dict(*args, **kwargs)
 
 
 def _as_bytes(megabytes: float, argument: str) -> int:
@@ -189,24 +188,3 @@ def _marked(tensor: Tensor) -> Tensor:
 
 def _was_made_in(tensor: Tensor, call: Forward) -> bool:
     return not tensor._stop_gradient and tensor._edge is not None and call in tensor._edge[0].scopes
-
-
-def _tensors_in(value: object) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, list | tuple | Mapping):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _tensors_in(item)
-
-
-def _map_tensors(function: Callable[[Tensor], Tensor], value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return function(value)
-    if isinstance(value, list | tuple):
-        items = [_map_tensors(function, item) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    if isinstance(value, dict):
-        value = copy.copy(value)
-        for key in value:
-            value[key] = _map_tensors(function, value[key])
-    return value

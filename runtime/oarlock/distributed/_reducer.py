@@ -26,6 +26,7 @@ from ..core.tensor import Tensor
 from ._bucket_plan import assign_buckets
 from ._loss_scaling import gain_of
 from ._replicas import require_agreement
+from ._statistics import Statistics
 from ._usage import FROZEN, IDLE, USED, Usage
 
 _ALIGNMENT = 64  # Bytes. Each gradient starts on a cache line.
@@ -59,6 +60,7 @@ class Reducer:
         self._parameters = [parameter for _, parameter in parameters]
         self._leaves = [parameter._own_leaf() for parameter in self._parameters]
         self._usage = Usage(self._paths, group.ranks)
+        self._statistics = Statistics(self._parameters)
         self._updates = 0
 
         # The layout. Parameters that have never been trainable stay out of it.
@@ -101,25 +103,29 @@ class Reducer:
             [
                 f"buckets of {self._limits} bytes",
                 f"find_unused_parameters={self.allow_unused}",
-                *(f"{path} is {'trainable' if i in chosen else 'frozen'}" for i, path in enumerate(self._paths)),
+                *(self._describe(index, index in chosen) for index in range(len(self._paths))),
             ],
             f"the bucket layout of {self._name}",
             "the ranks set up DataParallel differently",
-            "Pass the same arguments, and set stop_gradient alike, on every rank.",
+            "Pass the same arguments, and set stop_gradient, dtypes and places alike, on every rank.",
         )
-        sizes = [(self._parameters[i].dtype, self._parameters[i]._data.nbytes) for i in inside]
+        kinds = [(self._leaves[i]._place, *self._leaves[i].outputs[0]) for i in inside]
+        sizes = [((place, dtype), math.prod(shape) * dtype.itemsize) for place, shape, dtype in kinds]
         self.group_indices = assign_buckets(sizes, self._limits)
         # Backward reaches the last layers first.
         members = [[self._leaves[inside[k]] for k in bucket] for bucket in reversed(self.group_indices)]
         offsets = [[0, *itertools.accumulate(map(_padded_size, bucket))] for bucket in members]
-        specs = [(bucket[0].outputs[0][1], ends[-1]) for bucket, ends in zip(members, offsets, strict=True)]
-        buckets = self._channel.buckets(specs, f"the bucket memory of {self._name}")
+        specs = [
+            (bucket[0].outputs[0][1], ends[-1], bucket[0]._place._namespace)
+            for bucket, ends in zip(members, offsets, strict=True)
+        ]
+        buckets = self._channel.buckets(specs + self._statistics.lay_out(), f"the bucket memory of {self._name}")
 
         for leaf in self._leaves if claim else ():
             if leaf.watcher is not None:
                 leaf.watcher.release(leaf)
             leaf.watcher = self
-        for array, bucket, starts in zip(buckets.arrays, members, offsets, strict=True):
+        for array, bucket, starts in zip(buckets.arrays, members, offsets, strict=False):
             for leaf, start in zip(bucket, starts, strict=False):
                 shape = leaf.outputs[0][0]
                 leaf.move_to(array[start : start + math.prod(shape)].reshape(shape))
@@ -127,6 +133,13 @@ class Reducer:
         self._bucket_of = {leaf: number for number, bucket in enumerate(members) for leaf in bucket}
         self._outside = [index for index in owned if index not in chosen]
         return buckets
+
+    def _describe(self, index: int, is_trainable: bool) -> str:
+        leaf = self._leaves[index]
+        place = "a GPU" if leaf._place.is_gpu_place() else "the CPU"
+        return (
+            f"{self._paths[index]} is {'trainable' if is_trainable else 'frozen'}, as {leaf.outputs[0][1]} on {place}"
+        )
 
     def release(self, leaf: Leaf) -> None:
         self._buckets = None
@@ -182,8 +195,11 @@ class Reducer:
             return
         while self._started < len(self._members):
             self._start_next(buckets)
+        for _ in range(self._statistics.send(buckets.arrays)):
+            buckets.start_next()
         table = self._channel.finish(buckets, self._signature, self._statuses())
         self._active = None
+        self._statistics.receive(buckets.arrays)
 
         for leaf, used in zip(self._leaves, self._usage.used_anywhere(table), strict=True):
             if used and leaf in self._bucket_of:

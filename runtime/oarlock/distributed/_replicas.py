@@ -72,7 +72,7 @@ def sync_params_buffers(
 
 
 def _batches(tensors: Sequence[Tensor]) -> list[list[Tensor]]:
-    specs = [(tensor.dtype, tensor.size * tensor.dtype.itemsize) for tensor in tensors]
+    specs = [((tensor.place, tensor.dtype), tensor.size * tensor.dtype.itemsize) for tensor in tensors]
     return [[tensors[index] for index in bucket] for bucket in assign_buckets(specs, [_FUSED_BYTES])]
 
 

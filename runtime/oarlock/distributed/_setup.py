@@ -7,6 +7,7 @@ import os
 from ..collectives import world
 from ..collectives.world import Group, get_rank, get_world_size
 from ..core import slots
+from ..device._gpu import own_gpu_number
 from ._loss_scaling import scale_unscaled_pass
 
 
@@ -33,6 +34,13 @@ class ParallelEnv:
         # MPI needs no endpoints, so these are empty unless Paddle's variables are set.
         self.current_endpoint = os.environ.get("PADDLE_CURRENT_ENDPOINT", "")
         self.trainer_endpoints = os.environ.get("PADDLE_TRAINER_ENDPOINTS", "").split(",")
+
+    @property
+    def device_id(self) -> int:
+        """The GPU that `set_device("gpu")` gives this rank."""
+        return own_gpu_number()
+
+    dev_id = device_id
 
 
 class ParallelStrategy:

@@ -100,10 +100,6 @@ class Layer(Members):
         return add_hook(self._forward_post_hooks, hook, prepend, with_kwargs, always_call)
 
     register_forward_hook = register_forward_post_hook
-    _pre_hooks = property(lambda self: self._forward_pre_hooks)
-    _post_hooks = property(lambda self: self._forward_post_hooks)
-
-    # Training
 
     def train(self: _Layer, mode: bool = True) -> _Layer:
         if not isinstance(mode, bool):
@@ -179,9 +175,6 @@ class Layer(Members):
 
     def set_state_dict(self, state_dict: Mapping[str, Any], use_structured_name: bool = True) -> Unmatched:
         """Copy values in. Returns the keys here that were not loaded, and the given ones that were not used."""
-        wrapped = self._sub_layers.get("_layers")
-        if wrapped is not None and type(self).state_dict is not Layer.state_dict:  # A wrapper with the inner keys.
-            return wrapped.set_state_dict(state_dict, use_structured_name)
         own = collect_state(self, {}, True, "", use_hook=False, keep_vars=True)
         return load_state(own if use_structured_name else {each.name: each for each in own.values()}, state_dict)
 

@@ -11,12 +11,13 @@ from ..core.place import Array, Namespace
 from ..core.samples import Sample, floats, indices
 from ..core.tensor import Tensor, require_tensor
 from ..kernels import cross_entropy as kernels
+from ..kernels.checks import refuse_unknown_classes
 from .activations import log_probabilities, log_softmax, softmax
 from .arithmetic import clip
 from .casting import astype, named, widened
 from .creation import positions
 from .elementwise import log
-from .embedding import class_ids, indicators, refuse_unknown_classes
+from .embedding import class_ids, indicators
 from .keywords import keywords
 from .logic import equal, not_equal, where
 from .losses import REDUCTIONS, check_reduction, reduced

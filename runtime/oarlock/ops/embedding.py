@@ -12,6 +12,7 @@ from ..core.op import Kind, Precision, op
 from ..core.place import Array, Namespace, refuse
 from ..core.samples import Sample, floats, indices
 from ..core.tensor import Tensor, require_tensor
+from ..kernels.checks import refuse_unknown_classes
 from .casting import astype, named, widened
 from .creation import constant, positions
 from .in_place import setitem
@@ -19,15 +20,6 @@ from .keywords import keywords
 from .logic import equal, where
 from .magnitudes import vector_norm
 from .shapes import unsqueeze, with_shape
-
-
-def refuse_unknown_classes(label: Array, classes: int, ignore_index: int | None) -> None:
-    bad = (label < 0) | (label >= classes)
-    if label.dtype.kind == "f":
-        bad = bad | (label % 1 != 0)
-    if ignore_index is not None:
-        bad = bad & (label != ignore_index)
-    refuse(bad, f"the label {{}} is not one of the {classes} classes, 0 to {classes - 1}.", label)
 
 
 @op(

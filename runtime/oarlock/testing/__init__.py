@@ -1,3 +1,5 @@
-"""Checks for ops."""
+"""Check an op, built in or your own, against expected values and against finite differences."""
 
-__all__: list[str] = []
+from ._op_test import OpTest
+
+__all__ = ["OpTest"]

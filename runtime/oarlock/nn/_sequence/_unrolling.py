@@ -39,7 +39,7 @@ def _unless_padding(valid: Tensor, new: Tensor, old: Tensor) -> Tensor:
 def _can_prepare(cell: Layer) -> bool:
     """Whether nobody would notice that the cell is not called at each step."""
     is_plain = getattr(cell.forward, "__func__", None) is BuiltInCell.forward and type(cell).__call__ is Layer.__call__
-    return is_plain and not (cell._pre_hooks or cell._post_hooks)
+    return is_plain and not (cell._forward_pre_hooks or cell._forward_post_hooks)
 
 
 def _check_sequences(caller: str, inputs: Nest, time_major: bool) -> None:

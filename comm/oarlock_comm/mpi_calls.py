@@ -1,0 +1,56 @@
+"""Non-blocking MPI calls, and waiting for them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from .transport import Chore, Late, wait
+
+LARGEST_COUNT = 2**30  # Some libraries count in 32 bits.
+# MPI moves data only inside its calls, so a transfer under way is polled without sleeping.
+TRANSFER_BUSY_SECONDS = 5.0
+
+# Whatever has begun and not ended. Requests do not keep their arrays alive, and MPI goes on writing to those
+# even if nobody waits any more.
+_in_flight: set[Calls] = set()
+
+
+def pieces(flat: Any) -> Iterator[Any]:
+    return (flat[start : start + LARGEST_COUNT] for start in range(0, flat.size, LARGEST_COUNT))
+
+
+class Calls:
+    """Non-blocking calls under way, with the arrays that they use."""
+
+    def __init__(self, requests: list[MPI.Request], *arrays: Any) -> None:
+        self._requests, self.arrays = requests, arrays
+        _in_flight.add(self)
+
+    def are_done(self) -> bool:
+        """Asking is also what makes MPI move their data."""
+        done = MPI.Request.Testall(self._requests)
+        if done:
+            _in_flight.discard(self)
+        return done
+
+    def complete(self, timeout: float, meanwhile: Chore = None, busy_seconds: float = TRANSFER_BUSY_SECONDS) -> None:
+        if not wait(self.are_done, timeout, meanwhile, busy_seconds):
+            raise Late
+
+
+def start_reduction(comm: MPI.Intracomm, values: np.ndarray, operator: MPI.Op = MPI.SUM) -> Calls:
+    return Calls([comm.Iallreduce(MPI.IN_PLACE, piece, operator) for piece in pieces(values)], values)
+
+
+def start_comparison(comm: MPI.Intracomm, digest: int) -> Calls:
+    """Finds the largest and the smallest digest in one reduction."""
+    return start_reduction(comm, np.array([digest, -digest], np.int64), MPI.MAX)
+
+
+def is_agreed(comparison: Calls) -> bool:
+    largest, negated_smallest = comparison.arrays[0].tolist()
+    return bool(largest == -negated_smallest)

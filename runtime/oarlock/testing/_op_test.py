@@ -1,0 +1,185 @@
+"""The test case for one call of an op."""
+
+from __future__ import annotations
+
+import unittest
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..autograd import enable_grad, grad, no_grad
+from ..core.dtypes import float64, is_floating
+from ..core.nested import tensors_in
+from ..core.place import Place, as_place, set_device
+from ..core.random import get_rng_state, set_rng_state
+from ..core.tensor import Tensor
+from ..device import is_compiled_with_cuda
+from ..ops.creation import to_tensor
+from ._differences import central_differences
+from ._lookup import call, find_function
+
+Names = str | Sequence[str]
+
+_SMALLEST_SCALE = 1e-3  # Errors in smaller gradients are measured against this.
+
+
+def _members(group: Mapping[str, Any]) -> Iterator[tuple[str, str, np.ndarray]]:
+    """Each array with its key and its own name. A key may stand for a list of (name, array) pairs."""
+    for key, value in group.items():
+        for name, array in value if _is_named_list(value) else [(key, value)]:
+            yield key, name, np.asarray(array)
+
+
+def _is_named_list(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], tuple) and isinstance(value[0][0], str)
+
+
+def _select(group: Mapping[str, Any], wanted: Collection[str] | str | None, argument: str) -> list[str]:
+    """The names of the arrays that `wanted` lists, by their own names or by their keys."""
+    listed = {wanted} if isinstance(wanted, str) else set(wanted or ())
+    known = {each for key, name, _ in _members(group) for each in (key, name)}
+    if not listed <= known:
+        raise ValueError(f"{argument} names {sorted(listed - known)}, but there are only {sorted(known)}.")
+    return [name for key, name, _ in _members(group) if key in listed or name in listed]
+
+
+def _places() -> list[str]:
+    return ["cpu", "gpu"] if is_compiled_with_cuda() else ["cpu"]
+
+
+class OpTest(unittest.TestCase):
+    """Set `op_type`, `inputs`, `attrs` and `outputs` in `setUp`, and call the checks from test methods.
+
+    `op_type` names a public function, an op of Paddle's that has one, or an op from `utils.define_op`. It may also be
+    a function, as may `python_api`. `inputs` and `outputs` map names to arrays, or to lists of (name, array) pairs.
+    """
+
+    op_type: str | Callable[..., Any]
+    inputs: Mapping[str, Any]
+    outputs: Mapping[str, Any]
+    attrs: Mapping[str, Any] = {}
+
+    def _run(self, place: Place, arrays: Mapping[str, np.ndarray], wanted: Collection[str] = ()) -> tuple[Any, Any]:
+        """The inputs by name, and the results. Each run draws the same random numbers."""
+        tensors = {name: to_tensor(array, None, place, name not in wanted) for name, array in arrays.items()}
+        inputs = {
+            key: [tensors[name] for name, _ in value] if _is_named_list(value) else tensors[key]
+            for key, value in self.inputs.items()
+        }
+        op_type = getattr(self, "op_type", None)
+        function = find_function(vars(self).get("python_api") or getattr(type(self), "python_api", None) or op_type)
+        outer_place, outer_draws = as_place(None), get_rng_state()
+        set_device(place)
+        try:
+            return tensors, list(tensors_in(call(function, op_type, inputs, self.attrs or {})))
+        finally:
+            set_device(outer_place)
+            set_rng_state(outer_draws)
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        return {name: array for _, name, array in _members(self.inputs)}
+
+    def _by_name(self, results: Sequence[Any], needed: Collection[str]) -> dict[str, Any]:
+        named = dict(zip((name for _, name, _ in _members(self.outputs)), results, strict=False))
+        if missing := [name for name in needed if name not in named]:
+            self.fail(f"The op gave {len(results)} result(s), so there is none for {missing}.")
+        return named
+
+    def calc_output(self, place: Place | str | None = None) -> list[np.ndarray]:
+        """The op's results, in order."""
+        with no_grad():
+            return [result.numpy() for result in self._run(as_place(place), self._arrays())[1]]
+
+    def check_output(
+        self,
+        atol: float = 1e-5,
+        no_check_set: Collection[str] | None = None,
+        *,
+        rtol: float = 1e-5,
+        equal_nan: bool = False,
+    ) -> None:
+        """`check_output_with_place` on the CPU, and on a GPU if there is one."""
+        for place in _places():
+            self.check_output_with_place(place, atol, no_check_set, rtol=rtol, equal_nan=equal_nan)
+
+    def check_output_with_place(
+        self,
+        place: Place | str,
+        atol: float = 1e-5,
+        no_check_set: Collection[str] | None = None,
+        *,
+        rtol: float = 1e-5,
+        equal_nan: bool = False,
+    ) -> None:
+        """Fail unless the results have the shapes of `outputs`, and their values to `atol + rtol * |expected|`."""
+        skipped = _select(self.outputs, no_check_set, "no_check_set")
+        expected = {name: array for _, name, array in _members(self.outputs) if name not in skipped}
+        results = self._by_name(self.calc_output(place), expected)
+        for name, wanted in expected.items():
+            actual, subject = results[name], f"The output {name} on {as_place(place)}"
+            if actual.shape != wanted.shape:
+                self.fail(f"{subject} has shape {list(actual.shape)}, not {list(wanted.shape)}.")
+            actual, wanted = actual.astype(float64), wanted.astype(float64)
+            exact = not is_floating(results[name].dtype)
+            np.testing.assert_allclose(actual, wanted, 0 if exact else rtol, 0 if exact else atol, equal_nan, subject)
+
+    def check_grad(
+        self,
+        inputs_to_check: Names,
+        output_names: Names,
+        max_relative_error: float = 0.005,
+        no_grad_set: Collection[str] | None = None,
+        **options: Any,
+    ) -> None:
+        """`check_grad_with_place` on the CPU, and on a GPU if there is one."""
+        for place in _places():
+            self.check_grad_with_place(place, inputs_to_check, output_names, max_relative_error, no_grad_set, **options)
+
+    def check_grad_with_place(
+        self,
+        place: Place | str,
+        inputs_to_check: Names,
+        output_names: Names,
+        max_relative_error: float = 0.005,
+        no_grad_set: Collection[str] | None = None,
+        *,
+        numeric_grad_delta: float = 1e-6,
+    ) -> None:
+        """Fail unless the gradients of a random blend of the named outputs match finite differences.
+
+        The op runs in the inputs' own dtypes, and the differences are taken in float64. Each error is measured against
+        that element's gradient, or a hundredth of the largest if that is more. Inputs in `no_grad_set` are constants.
+        """
+        where, arrays = as_place(place), self._arrays()
+        checked = _select(self.inputs, inputs_to_check, "inputs_to_check")
+        constant = _select(self.inputs, no_grad_set, "no_grad_set")
+        blended = _select(self.outputs, output_names, "output_names")
+        floating = [name for name, array in arrays.items() if is_floating(array.dtype) and name not in constant]
+        if not (checked and blended and set(checked) <= set(floating)):
+            raise ValueError(f"Name an output, and inputs to check among those that have a gradient: {floating}.")
+
+        def blend(results: Sequence[Tensor]) -> Tensor:
+            named, generator = self._by_name(results, blended), np.random.default_rng(0)
+            weights = [to_tensor(generator.uniform(0.5, 1.5, named[name].shape), place=where) for name in blended]
+            terms = [(named[name].astype(float64) * each).sum() for name, each in zip(blended, weights, strict=True)]
+            return sum(terms[1:], terms[0])
+
+        with enable_grad():
+            tensors, results = self._run(where, arrays, floating)
+            gradients = grad(blend(results), [tensors[name] for name in checked], allow_unused=True)
+        wide = {name: array.astype(float64) if is_floating(array.dtype) else array for name, array in arrays.items()}
+        for name, gradient in zip(checked, gradients, strict=True):
+            slopes = central_differences(
+                lambda: blend(self._run(where, wide)[1]).item(), wide[name], numeric_grad_delta
+            )
+            actual = np.zeros_like(slopes) if gradient is None else gradient.numpy().astype(float64)
+            scale = np.maximum(np.abs(slopes), max(np.abs(slopes).max(initial=0) / 100, _SMALLEST_SCALE))
+            errors = np.nan_to_num(np.abs(actual - slopes) / scale, nan=np.inf)
+            if errors.max(initial=0) > max_relative_error:
+                at = np.unravel_index(errors.argmax(), errors.shape)
+                self.fail(
+                    f"The gradient for {name} on {where} is {actual[at]:.6g} at {list(map(int, at))}, where finite "
+                    f"differences give {slopes[at]:.6g}: a relative error of {errors[at]:.3g}, "
+                    f"above {max_relative_error}."
+                )
