@@ -43,14 +43,20 @@ class _ConvNd(Layer):
         )
 
     def _create_parameters(
-        self, rows: int, columns: int, weight_attr: AttrLike, bias_attr: AttrLike, fill: Fill | None, **where: Any
+        self,
+        rows: int,
+        columns: int,
+        weight_attr: AttrLike,
+        bias_attr: AttrLike,
+        fill: Fill | None,
+        device: Place | str | None,
     ) -> None:
         if weight_attr is False:
             raise ValueError(f"{type(self).__name__} needs a weight. To freeze it, pass ParamAttr(trainable=False).")
         self._param_attr, self._bias_attr = weight_attr, bias_attr
         shape = [rows, columns // self._groups, *self._kernel_size]
-        self.weight = self.create_parameter(shape, weight_attr, default_initializer=fill, **where)
-        self.bias = self.create_parameter([self._out_channels], bias_attr, is_bias=True, **where)
+        self.weight = self.create_parameter(shape, weight_attr, default_initializer=fill, device=device)
+        self.bias = self.create_parameter([self._out_channels], bias_attr, is_bias=True, device=device)
 
     def _apply_function(self, x: Tensor, padding: Any, **more: Any) -> Tensor:
         return type(self)._function(
@@ -111,14 +117,7 @@ class _Conv(_ConvNd):
         # Paddle counts all input channels here, whatever `groups` is.
         fill = Normal(0, math.sqrt(2 / max(self._in_channels * math.prod(self._kernel_size), 1)))
         bias_attr = bias_attr if bias else False
-        self._create_parameters(
-            self._out_channels,
-            self._in_channels,
-            weight_attr,
-            bias_attr,
-            fill,
-            **({"device": device} if device else {}),
-        )
+        self._create_parameters(self._out_channels, self._in_channels, weight_attr, bias_attr, fill, device)
 
     @keywords(input="x")
     def forward(self, x: Tensor) -> Tensor:
@@ -168,7 +167,7 @@ class _ConvTranspose(_ConvNd):
         window = {"kernel_size": kernel_size, "stride": stride, "dilation": dilation}
         self._describe((in_channels, out_channels), groups, data_format, padding, **window)
         self.output_padding = output_padding
-        self._create_parameters(self._in_channels, self._out_channels, weight_attr, bias_attr, None)
+        self._create_parameters(self._in_channels, self._out_channels, weight_attr, bias_attr, None, None)
 
     def forward(self, x: Tensor, output_size: Any = None) -> Tensor:
         """`output_size` takes the place of `output_padding`."""

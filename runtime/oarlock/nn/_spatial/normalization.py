@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from ...core.dtypes import DTypeLike, as_dtype, float32, is_half
@@ -41,10 +42,8 @@ class _Norm(Layer):
     ) -> tuple[Any, Any]:
         self._weight_attr, self._bias_attr = weight_attr, bias_attr
         return (
-            self.create_parameter(
-                [count], weight_attr, default_initializer=Constant(1), **({"device": device} if device else {})
-            ),
-            self.create_parameter([count], bias_attr, is_bias=True, **({"device": device} if device else {})),
+            self.create_parameter([count], weight_attr, default_initializer=Constant(1), device=device),
+            self.create_parameter([count], bias_attr, is_bias=True, device=device),
         )
 
     def _checked(self, x: Tensor) -> Tensor:
@@ -237,6 +236,15 @@ class BatchNorm3D(_BatchNorm):
     __init__ = with_layout(_BatchNorm.__init__, "NCDHW")
 
 
+def _activation(name: str) -> Callable[[Tensor], Tensor]:
+    if name == "hard_sigmoid":  # Under its older name it has an older slope.
+        return functools.partial(functional.hardsigmoid, slope=0.2)
+    function = "hardswish" if name == "hard_swish" else name
+    if function not in functional.__all__:
+        raise ValueError(f"BatchNorm has no activation {name!r}. Name one of nn.functional, such as 'relu'.")
+    return getattr(functional, function)
+
+
 class BatchNorm(_TrackingNorm):
     """The older batch normalisation, for any number of axes, followed by the function that `act` names.
 
@@ -264,8 +272,8 @@ class BatchNorm(_TrackingNorm):
     ) -> None:
         super().__init__(dtype, momentum, epsilon, use_global_stats)
         is_channels_last(data_layout, ANY_LAYOUT, "BatchNorm")
-        if act is not None and act.replace("hard_", "hard") not in functional.__all__:
-            raise ValueError(f"BatchNorm has no activation {act!r}. Name one of nn.functional, such as 'relu'.")
+        if act is not None:
+            _activation(act)
         self._act, self._param_attr, self._data_layout, self._in_place = act, param_attr, data_layout, in_place
         self._is_test, self._trainable_statistics, self.training = is_test, trainable_statistics, not is_test
         self.weight, self.bias = self._affine(num_channels, param_attr, bias_attr)
@@ -276,4 +284,4 @@ class BatchNorm(_TrackingNorm):
     def forward(self, input: Tensor) -> Tensor:
         is_frozen = self._use_global_stats or not (self.training or self._trainable_statistics)
         result = self._normalize(input, self._data_layout, is_frozen)
-        return result if self._act is None else getattr(functional, self._act.replace("hard_", "hard"))(result)
+        return result if self._act is None else _activation(self._act)(result)

@@ -184,4 +184,5 @@ class Unfold(Layer):
         return spatial.unfold(input, self.kernel_sizes, self.strides, self.paddings, self.dilations, self.name)
 
     def extra_repr(self) -> str:
-        return f"kernel_size={self.kernel_sizes}, dilation={self.dilations}, padding={self.paddings}, stride={self.strides}"
+        window = f"kernel_size={self.kernel_sizes}, dilation={self.dilations}"
+        return f"{window}, padding={self.paddings}, stride={self.strides}"

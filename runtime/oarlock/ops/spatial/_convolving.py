@@ -129,7 +129,7 @@ def _primitive(infer: Callable[..., Spec], *roles: str) -> Callable[..., Op]:
 @_primitive(_like_output, "x", "weight", "bias")
 def convolution(xp: Namespace, x: Array, weight: Array, bias: Array | None = None, *, geometry: Geometry) -> Array:
     result = xp.zeros((len(x), len(weight), *geometry.outputs), x.dtype)
-    for part in _parts(*x.shape[:2], geometry) if weight.size else ():
+    for part in _parts(len(x), x.shape[1], geometry) if weight.size else ():
         _store_batch_first(result[part], _filters(weight, geometry) @ _columns(xp, x[part], geometry))
     if bias is not None:
         result += bias.reshape(len(weight), *[1] * len(geometry.size))
@@ -159,7 +159,7 @@ def convolution_input_gradient(xp: Namespace, pull: Array, weight: Array, *, geo
 def convolution_weight_gradient(xp: Namespace, pull: Array, x: Array, *, geometry: Geometry) -> Array:
     shape = (pull.shape[1], x.shape[1] // geometry.groups, *geometry.size)
     total = None
-    for part in _parts(*x.shape[:2], geometry) if pull.size else ():
+    for part in _parts(len(x), x.shape[1], geometry) if pull.size else ():
         product = _rows(xp, pull[part], geometry) @ _columns(xp, x[part], geometry).swapaxes(1, 2)
         total = product if total is None else total + product
     return xp.zeros(shape, x.dtype) if total is None else total.reshape(shape)

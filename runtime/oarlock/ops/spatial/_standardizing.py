@@ -64,8 +64,15 @@ def _primitive(infer: Callable[..., Spec], like_x: int, like_weight: int) -> Cal
     return op(infer=infer, kind=Kind.OPAQUE, precision=Precision.KEEP, samples=samples)
 
 
+def _total(x: Array, axes: Shape) -> Array:
+    # NumPy sums pairwise only along the last axis. Going axis by axis keeps the other sums short.
+    for axis in reversed(axes):
+        x = x.sum(axis, keepdims=True) if x.shape[axis] != 1 else x
+    return x
+
+
 def _average(x: Array, axes: Shape) -> Array:
-    return x.sum(axes, keepdims=True) / math.prod(x.shape[axis] for axis in axes)
+    return _total(x, axes) / math.prod(x.shape[axis] for axis in axes)
 
 
 def _standard(x: Array, groups: Groups) -> tuple[Array, Array]:
@@ -106,7 +113,7 @@ def _one_per_weight(pull: Spec, x: Spec, *, groups: Groups) -> Spec:
 def _standardize_weight_gradient(xp: Namespace, pull: Array, x: Array, *, groups: Groups) -> Array:
     standard, _ = _standard(x, groups)
     standard *= pull.reshape(groups.view)
-    return standard.sum(groups.shared_axes).reshape(groups.weight_count)
+    return _total(standard, groups.shared_axes).reshape(groups.weight_count)
 
 
 def _ones(x: Tensor, groups: Groups) -> Tensor:

@@ -83,7 +83,7 @@ def _gathered(xp: Namespace, x: Array, taps: Taps, axis: int, absent: Any) -> Ar
 
 
 def _steps(taps: Sequence[Taps]) -> list[tuple[int, Taps]]:
-    """The last axes and their tables. Picking single elements along the very last is slow, so it sees the least data."""
+    """The last axes and their tables. The very last is the slowest to pick from, so it sees the least data."""
     steps = [(axis, each) for axis, each in enumerate(taps, -len(taps)) if not each.is_identity]
     return steps[::-1] if taps[-1].count > taps[-1].length else steps
 

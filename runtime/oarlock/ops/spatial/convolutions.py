@@ -31,7 +31,8 @@ __all__ = ["conv1d", "conv1d_transpose", "conv2d", "conv2d_transpose", "conv3d",
 
 def _check_weight(x: Tensor, weight: Tensor, groups: int, is_transposed: bool, caller: str) -> None:
     shape, channels = require_tensor(weight, caller).shape, x.shape[1]
-    if per_axis(groups, 1, "groups", caller) and len(shape) == x.ndim and all(shape[2:]):
+    (groups,) = per_axis(groups, 1, "groups", caller)
+    if len(shape) == x.ndim and all(shape[2:]):
         expected = shape[0] if is_transposed else shape[1] * groups
         if channels == expected and shape[0] % groups == 0:
             return

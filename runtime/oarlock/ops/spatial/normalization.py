@@ -150,7 +150,8 @@ def batch_norm(
     if not training if use_global_stats is None else use_global_stats:
         return named(_by_running_moments(x, centre, variance, weight, bias, groups), name)
     if x.size == groups.weight_count:
-        return named(clone(x), name)
+        # The parameters still get gradients, of zero: other ranks may have larger batches, and wait for them.
+        return named(x + standardize(x, weight, bias, groups) * 0, name)
     _track(x, centre, variance, groups, momentum)
     return named(standardize(x, weight, bias, groups), name)
 

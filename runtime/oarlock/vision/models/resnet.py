@@ -152,7 +152,7 @@ class ResNet(nn.Layer):
         return self.fc(x.flatten(1)) if self.num_classes > 0 else x
 
 
-def _constructor(name: str, depth: int, **fixed: int) -> Callable[..., ResNet]:
+def _constructor(name: str, depth: int, **fixed: Any) -> Callable[..., ResNet]:
     def build(pretrained: bool = False, **kwargs: Any) -> ResNet:
         if pretrained:
             raise ValueError(
