@@ -60,6 +60,7 @@ __all__ = [
     "true_divide",
 ]
 
+_ACTIVATIONS = "elu gelu leaky_relu mish relu relu6 selu sigmoid silu softmax softplus softsign swish tanh"
 _ANY = [Sample(floats(2, 3), floats(2, 3)), Sample(floats(2, 1, 3), floats(4, 1)), Sample(floats(), floats(0, 2))]
 _NONZERO = [Sample(floats(2, 3), positives(3)), Sample(floats(), positives(2))]
 _on_any = op(infer=broadcast, kind=Kind.ELEMENTWISE, samples=_ANY)
@@ -112,11 +113,11 @@ def scale(
 
 
 def _activation(act: str) -> Callable[[Tensor], Tensor]:
-    from . import activations  # It imports this module.
+    from . import activations, rectifiers  # They import this module.
 
-    if act.startswith("_") or not callable(getattr(activations, act, None)):
-        raise ValueError(f"scale knows no activation {act!r}. Name one of nn.functional's, such as 'relu'.")
-    return getattr(activations, act)
+    if act not in _ACTIVATIONS.split():
+        raise ValueError(f"scale knows no activation {act!r}. Name one of: {_ACTIVATIONS}.")
+    return getattr(activations, act, None) or getattr(rectifiers, act)
 
 
 def _float_and_number(x: Operand, y: Operand) -> tuple[Tensor, Number] | None:
@@ -233,7 +234,7 @@ def _(dy: Tensor, x: Tensor, y: Tensor) -> Tensor:
 def divide(x: Operand, y: Operand, name: str | None = None, *, rounding_mode: str | None = None) -> Tensor:
     """True division, in which integers give floats. Rounding keeps the dtype, and stops the gradient."""
     if rounding_mode is None:
-        if isinstance(x, Tensor) and is_half(x._data.dtype) and as_number(y) is not None:
+        if isinstance(x, Tensor) and is_half(x._data.dtype) and not isinstance(y, Tensor):
             return named(astype(divide(widened(x), y), x.dtype), name)  # The number may lie beyond 16 bits.
         return named(_divide(*promote_to_floating(x, y, "divide")), name)
     if rounding_mode == "floor":

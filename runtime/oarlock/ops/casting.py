@@ -136,10 +136,10 @@ def promote(x: Operand, y: Operand, caller: str) -> tuple[Tensor, Tensor]:
 
 def promote_to_floating(x: Operand, y: Operand, caller: str) -> tuple[Tensor, Tensor]:
     """Both operands as tensors of one floating dtype. A number need not fit an integer tensor beside it."""
-    if isinstance(x, Tensor) != isinstance(y, Tensor):
-        x, y = (as_floating(each) if isinstance(each, Tensor) else each for each in (x, y))
-    x, y = promote(x, y, caller)
-    return as_floating(x), as_floating(y)
+    if isinstance(x, Tensor) and not isinstance(y, Tensor):
+        return promote(as_floating(x), y, caller)
+    x, y = promote(x, as_floating(y) if isinstance(y, Tensor) and not isinstance(x, Tensor) else y, caller)
+    return (x, y) if is_floating(x._data.dtype) else (as_floating(x), as_floating(y))
 
 
 def _as_operand(value: object, place: Place | None, caller: str) -> Tensor:

@@ -119,7 +119,8 @@ def _logit(xp: Namespace, x: Array) -> Array:
 
 @_logit.gradient("x")
 def _(dy: Tensor, x: Tensor) -> Tensor:
-    return dy / (x * (1 - x))
+    spread = x * (1 - x)
+    return dy / where(spread < 0, math.nan, spread)
 
 
 @keywords(input="x", out=True)
@@ -230,19 +231,13 @@ def _round(xp: Namespace, x: Array, *, decimals: int) -> Array:
     return xp.around(x, decimals) if is_floating(x.dtype) or decimals < 0 else x.copy()
 
 
-@on_any
-def _zeroed(xp: Namespace, x: Array) -> Array:
-    return xp.zeros(x.shape, x.dtype)
-
-
 @_sign.gradient("x")
 @_floor.gradient("x")
 @_ceil.gradient("x")
 @_trunc.gradient("x")
 @_round.gradient("x")
-@_zeroed.gradient("x")
 def _(dy: Tensor) -> Tensor:
-    return _zeroed(dy)  # dy * 0 would make NaN of inf.
+    return dy * 0
 
 
 exp, expm1, log, log2, log10, log1p = (

@@ -127,7 +127,7 @@ def addmm(
     if input.ndim > 2 or any(own not in (1, wanted) for own, wanted in lengths):
         raise ValueError(f"addmm cannot broadcast its input, {input._spec()}, to the product's shape {product.shape}.")
     offset = input.nan_to_num() if beta == 0 else input
-    return named(offset.scale(beta) + product.scale(alpha), name)
+    return named(astype(offset, product.dtype).scale(beta) + product.scale(alpha), name)
 
 
 @keywords(input="x", other="y", out=True)

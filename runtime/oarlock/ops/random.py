@@ -81,7 +81,13 @@ def _randperm(xp: Namespace, *, shape: Shape, dtype: DType, place: Place | None 
 
 @_random_op(shape=(2, 3), dtype=bool_, drop=0.5)
 def _keep_mask(xp: Namespace, *, shape: Shape, dtype: DType, drop: float, place: Place | None = None) -> Array:
-    return xp.asarray(replica_stream().random(shape, np.float32) >= drop, dtype)
+    # A mask takes whole counters of the stream, so that a GPU can work out the same bits for itself.
+    stream = replica_stream()
+    counters: Any = stream.bit_generator
+    counters.advance(0)
+    keep = stream.random(shape, np.float32) >= drop
+    counters.advance(0)
+    return xp.asarray(keep, dtype)
 
 
 def keep_mask(shape: Shape, drop: float, place: Place) -> Tensor:

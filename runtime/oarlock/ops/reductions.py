@@ -207,8 +207,16 @@ def min(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = N
     return _reduce(_min, x, axis, keepdim, name)
 
 
-# Paddle refuses `dim` in max and min, where other libraries would also return the positions.
-amax, amin = _spellings(max), _spellings(min)
+@_spellings
+def amax(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+    """`max`, which also takes `dim`. Paddle's `max` refuses that, since PyTorch's would return the positions too."""
+    return max(x, axis, keepdim, name)
+
+
+@_spellings
+def amin(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+    """`min`, which also takes `dim`."""
+    return min(x, axis, keepdim, name)
 
 
 @_reduction(draw=bools)
