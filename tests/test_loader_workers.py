@@ -398,3 +398,17 @@ def test_a_dead_worker_ends_the_job_with_its_name(tmp_path):
     assert "rank 1" in line and "worker 2" in line and "SIGSEGV" in line
     processes = lambda: psutil.process_iter(["cmdline"])  # noqa: E731
     wait_until(lambda: not any(str(script) in "".join(each.info["cmdline"] or []) for each in processes()))
+
+
+def test_ctrl_c_ends_a_job_and_its_workers(tmp_path):
+    script = write_script(tmp_path, f"dist.init_parallel_env()\n{ENDLESS}")
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([LAUNCH, "--nproc", "2", script], start_new_session=True, **pipes) as job:
+        try:
+            workers = [int(pid) for _ in range(2) for pid in job.stdout.readline().split()[-2:]]
+            os.killpg(job.pid, signal.SIGINT)
+            job.communicate(timeout=30)
+        finally:
+            job.kill()
+    assert job.returncode == 130 and len(set(workers)) == 4
+    wait_until(lambda: all(map(has_ended, workers)))

@@ -19,6 +19,7 @@ import threadpoolctl
 from oarlock_comm import environment, job
 from oarlock_launch.cores import THREAD_VARIABLES
 
+from ..core.memory import keep_freed_memory
 from ..core.mode import mode
 from ..core.place import set_device
 from ..kernels import threads
@@ -76,6 +77,7 @@ class Inheritance:
         threads._threads = 1
         vars(mode).update(vars(type(mode)()))  # Not the recording or autocast under which the pass began.
         set_device("cpu")
+        keep_freed_memory()
 
     def _die_with_parent(self) -> None:
         """For a worker stuck with the GIL held. Linux takes the forking thread for the parent, and others may end."""

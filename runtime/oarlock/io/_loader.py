@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import numbers
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -60,7 +59,7 @@ class DataLoader:
             raise ValueError("A batch_sampler decides batch_size, shuffle and drop_last. Pass them to it instead.")
         if isinstance(dataset, IterableDataset) and (shuffle or batch_sampler is not None):
             raise ValueError("An IterableDataset has no indices to shuffle or sample. Do that in its __iter__.")
-        if not (isinstance(timeout, numbers.Real) and timeout >= 0):
+        if not (isinstance(timeout, int | float) and timeout >= 0):
             raise ValueError(f"timeout is a number of seconds, or 0 for no limit, not {timeout!r}.")
         self.dataset, self.collate_fn, self.drop_last = dataset, collate_fn, drop_last
         self.feed_list, self.return_list = feed_list, return_list
@@ -117,8 +116,9 @@ class DataLoader:
         if pool is None or not pool.is_open:
             pool = Pool(recipe, self.num_workers, self.prefetch_factor, self.use_shared_memory, self.worker_init_fn)
         keep = self.persistent_workers
+        requests: Iterator[list[Any] | None] = itertools.repeat(None) if orders is None else orders
         try:
-            for batch in pool.run(orders or itertools.repeat(None), self.timeout):
+            for batch in pool.run(requests, self.timeout):
                 yield batch if place == CPU else as_tensors(batch, place, is_fresh=True)
         except BaseException as error:
             keep = keep and isinstance(error, GeneratorExit)

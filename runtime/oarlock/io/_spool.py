@@ -29,7 +29,7 @@ class Parcel(NamedTuple):
 
 
 def _taken_apart(tensor: Tensor) -> tuple[Any, ...]:
-    memory = np.require(tensor._data, requirements="CW").reshape(-1).view(np.uint8)
+    memory = np.require(tensor._data, requirements=["C", "W"]).reshape(-1).view(np.uint8)
     return _put_together, (pickle.PickleBuffer(memory), tensor.dtype, tensor.shape)
 
 

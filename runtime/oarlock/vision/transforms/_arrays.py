@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core.dtypes import uint8
 from ._sampling import Turn, resizing
 
 KIND = "an array"
@@ -55,7 +56,8 @@ def crop(image: np.ndarray, top: int, left: int, height: int, width: int) -> np.
 
 
 def flip(image: np.ndarray, horizontally: bool) -> np.ndarray:
-    return np.flip(image, int(horizontally)).copy()
+    axis = int(horizontally)
+    return image.take(np.arange(image.shape[axis])[::-1], axis)  # Quicker than copying a reversed view.
 
 
 def pad(image: np.ndarray, sides: Sequence[int], fill: Any, mode: Any) -> np.ndarray:
@@ -76,17 +78,17 @@ def rotate(
     turn = Turn((width, height), angle, center)
     taps = turn.taps(turn.bounds((0, 0)) if expand else (width, height), interpolation.replace("area", "bilinear"), 0)
     flat, fill = image.reshape(height * width, -1), np.asarray(fill, float)
-    result: Any
     if interpolation == "nearest":
         pixels, inside = next(taps)
-        result = flat.take(pixels, 0)
-        result[inside == 0] = _rounded(fill, image.dtype)
+        with_fill = np.vstack([flat, np.broadcast_to(_rounded(fill, image.dtype), flat.shape[1])])
+        result = with_fill.take(np.where(inside > 0, pixels, -1), 0)
     else:
-        flat = _floats(flat)
-        result, filled = 0, 1.0
-        for pixels, weights in taps:
-            result, filled = result + flat.take(pixels, 0) * weights.astype(flat.dtype)[..., None], filled - weights
-        result = _rounded(result + np.expand_dims(filled, -1) * fill, image.dtype)
+        # By planes and relative to the fill, which pixels beyond the edges then stand for.
+        planes = _floats(np.ascontiguousarray(flat.T))
+        offset = fill.reshape(-1, 1).astype(planes.dtype)
+        planes = planes - offset
+        total = sum((planes.take(pixels, 1) * weights for pixels, weights in taps), offset[..., None])
+        result = np.stack(list(_rounded(total, image.dtype)), -1)
     return result.reshape(*result.shape[:2], *image.shape[2:])
 
 
@@ -105,11 +107,11 @@ def _in_range(values: np.ndarray, dtype: Any) -> np.ndarray:
 
 
 def adjust_brightness(image: np.ndarray, factor: float) -> np.ndarray:
-    return _in_range(_LEVELS * factor, np.uint8).take(image.astype(np.uint8, copy=False))
+    return _in_range(_LEVELS * factor, uint8).take(image.astype(uint8, copy=False))
 
 
 def adjust_contrast(image: np.ndarray, factor: float) -> np.ndarray:
-    is_bytes = image.dtype == np.uint8
+    is_bytes = image.dtype == uint8
     result = _in_range(((_LEVELS if is_bytes else image) - _CONTRAST_PIVOT) * factor + _CONTRAST_PIVOT, image.dtype)
     return result.take(image) if is_bytes else result
 
@@ -119,18 +121,22 @@ def adjust_saturation(image: np.ndarray, factor: float) -> np.ndarray:
     return _rounded((grey + (image - grey) * factor).clip(0, 255), image.dtype)
 
 
+def _ratio(top: np.ndarray, bottom: np.ndarray, scale: float) -> np.ndarray:
+    """scale * top / bottom, rounded as OpenCV does: by way of a reciprocal with 12 bits after the point."""
+    return (top * np.rint(scale * 4096 / _LEVELS.clip(1)).astype(np.int32).take(bottom) + 2048) >> 12
+
+
 def adjust_hue(image: np.ndarray, shift: float) -> np.ndarray:
     """As in Paddle, the channels are taken for blue, green and red, and hues have 256 steps."""
-    blue, green, red = planes = image.astype(np.uint8).transpose(2, 0, 1).astype(np.float32, order="C")
+    blue, green, red = planes = image.astype(uint8).transpose(2, 0, 1).astype(np.int32, order="C")
     high = planes.max(0)
     spread = high - planes.min(0)
-    rise = np.where(
-        high == red, green - blue, np.where(high == green, blue - red + 2 * spread, red - green + 4 * spread)
-    )
-    steps = (np.rint(rise / np.maximum(spread, 1) * (256 / 6)).astype(np.int32) + int(shift * 255)) % 256
-    sectors = (np.arange(256)[:, None] * (6 / 255) + (1, 3, 5)) % 6
-    dips = np.minimum(sectors, 4 - sectors).clip(0, 1).astype(np.float32)
-    return _rounded(high[..., None] - spread[..., None] * dips.take(steps, 0), np.dtype(np.uint8)).astype(image.dtype)
+    off_red = np.where(high == green, blue - red + 2 * spread, red - green + 4 * spread)
+    hue = _ratio(np.where(high == red, green - blue, off_red), spread, 256 / 6) + int(shift * 255)
+    spread = (_ratio(spread, high, 255) * high).astype(np.float32) / 255
+    sectors = (_LEVELS[:, None] * (6 / 255) + (1, 3, 5)) % 6
+    dips = np.minimum(sectors, 4 - sectors).clip(0, 1).astype(np.float32).take(hue, 0, mode="wrap")
+    return _rounded(high.astype(np.float32)[..., None] - spread[..., None] * dips, uint8).astype(image.dtype)
 
 
 def erase(image: np.ndarray, rows: slice, columns: slice, value: Any, inplace: bool) -> np.ndarray:

@@ -30,11 +30,11 @@ _KERNELS: dict[str, tuple[int, Callable[[np.ndarray], np.ndarray]]] = {
 
 def _around(points: np.ndarray, interpolation: str) -> Taps:
     if interpolation == "nearest":
-        return np.rint(points).astype(np.intp)[None], np.ones((1, *points.shape))
+        return np.floor(points + 0.5).astype(np.int32)[None], np.ones((1, *points.shape), points.dtype)
     reach, kernel = _KERNELS[interpolation]
-    pixels = np.add.outer(np.arange(1 - reach, reach + 1), np.floor(points).astype(np.intp))
+    pixels = np.add.outer(np.arange(1 - reach, reach + 1, dtype=points.dtype), np.floor(points))
     weights = kernel(np.abs(pixels - points))
-    return pixels, weights / weights.sum(0)
+    return pixels.astype(np.int32), weights / weights.sum(0)
 
 
 def _covered(source: int, target: int) -> Taps:
@@ -86,12 +86,13 @@ class Turn:
 
         `inset` is where a pixel's value lies, from its corner.
         """
-        grid = np.stack(np.meshgrid(np.arange(size[0]), np.arange(size[1])), -1)
-        points = self._undone(grid + (inset - (size - self._size) / 2)) - inset
+        start = self._undone(inset - (size - self._size) / 2) - inset
         axes = []
-        for axis, length in enumerate(self._size):
-            pixels, weights = _around(points[..., axis], interpolation)
-            axes.append(list(zip(pixels.clip(0, length - 1), weights * (pixels >= 0) * (pixels < length), strict=True)))
+        for first, (across, down), length in zip(start, self._back, self._size, strict=True):
+            points = np.add.outer(first + down * np.arange(size[1]), across * np.arange(size[0]), dtype=np.float32)
+            pixels, weights = _around(points, interpolation)
+            inside = pixels.clip(0, int(length) - 1)
+            axes.append(list(zip(inside, weights * (inside == pixels), strict=True)))
         for rows, row_weights in axes[1]:
             for columns, column_weights in axes[0]:
-                yield rows * self._size[0] + columns, row_weights * column_weights
+                yield rows * int(self._size[0]) + columns, row_weights * column_weights
