@@ -8,6 +8,7 @@ by it gives a valid order for backward, and comparing the two shows a saved valu
 from __future__ import annotations
 
 import itertools
+import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
@@ -17,6 +18,7 @@ from .place import Array
 
 if TYPE_CHECKING:
     from .leaf import Leaf
+    from .op import Op
     from .tensor import Tensor
 
 Shape: TypeAlias = tuple[int, ...]
@@ -36,17 +38,59 @@ class Spec(NamedTuple):
         return f"{self.dtype}{list(self.shape)}"
 
 
+class Origin(NamedTuple):
+    """How a view was taken, so that a write can be passed up to its parent, and the view be taken again."""
+
+    view: weakref.ref[Tensor]
+    parent: Tensor
+    op: Op
+    attrs: dict[str, Any]
+
+    def retake(self, source: Edge) -> Edge:
+        """The view's history, given that of its parent."""
+        parent, view = self.parent.detach(), self.view()
+        assert view is not None
+        parent._edge, parent._stop_gradient = source, False
+        self.op._join_graph([parent], (False,), [view], self.attrs.copy())
+        assert view._edge is not None
+        return view._edge
+
+
 class Version:
     """The in-place writes to one piece of memory, shared by every tensor that views it."""
 
-    __slots__ = ("count", "history_changed_at", "written_at")
+    __slots__ = ("count", "history_changed_at", "views", "written_at")
 
     def __init__(self) -> None:
         self.count = self.written_at = self.history_changed_at = 0
+        self.views: dict[int, Origin] = {}  # By the view's id, for as long as it lives.
 
     def admit(self, tensor: Tensor) -> None:
         """Note that `tensor` views this memory."""
         tensor._version = self
+
+    def note_view(self, view: Tensor, parent: Tensor, op: Op, attrs: dict[str, Any]) -> None:
+        """Note that `view` is `op(parent, **attrs)`."""
+        views, key = self.views, id(view)
+        views[key] = Origin(weakref.ref(view, lambda _: views.pop(key, None)), parent, op, attrs)
+
+    def renew(self, tensor: Tensor) -> Edge:
+        """The history of a tensor whose memory has had a differentiable write since it was made."""
+        outdated = []
+        while tensor._edge and self.history_changed_at > tensor._edge[0].made_at and not tensor.is_leaf:
+            origin = self.views.get(id(tensor))
+            if origin is None:
+                raise RuntimeError(
+                    "This tensor shares memory with one that was changed in place, and is parted from it by "
+                    "detach(), stop_gradient or no_grad(), so its recorded history no longer describes it. "
+                    "Write to the tensor itself or to a plain view of it, or clone() it first."
+                )
+            outdated.append(origin)
+            tensor = origin.parent
+        edge = tensor._source()
+        for origin in reversed(outdated):
+            edge = origin.retake(edge)
+        return edge
 
     def bump(self) -> None:
         self.count += 1

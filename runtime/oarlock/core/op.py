@@ -152,10 +152,14 @@ class Op:
         result = self.run(arrays, attrs) if recorder is None else recorder(self, inputs, attrs)
         outputs = [wrap(part) for part in result] if type(result) is list else [wrap(result)]
 
+        if self._is_view and recorder is None and _overlap(outputs[0]._data, arrays[0]):
+            version = inputs[0]._shared_version()
+            for output in outputs:
+                version.admit(output)
+            if mode.grad_enabled and self.rules and type(result) is not list:
+                version.note_view(outputs[0], inputs[0], self, attrs.copy())
         if False in stopped and mode.grad_enabled:
             self._join_graph(inputs, tuple(stopped), outputs, attrs)
-        if self._is_view and recorder is None and _overlap(result, arrays[0]):
-            inputs[0]._shared_version().admit(outputs[0])
         return outputs if type(result) is list else outputs[0]
 
     def run(self, arrays: Sequence[Array], attrs: dict[str, Any]) -> Any:

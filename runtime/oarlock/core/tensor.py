@@ -273,11 +273,7 @@ class Tensor:
         if edge is None:
             edge = self._edge = (self._own_leaf(), 0)
         elif self._version and self._version.history_changed_at > edge[0].made_at and not self.is_leaf:
-            raise RuntimeError(
-                "This tensor shares memory with one that was changed in place, so its recorded history no "
-                "longer describes it. Write through one tensor (y[0, 1] = v, not y[0][1] = v), take views "
-                "after the write, or clone() them."
-            )
+            edge = self._version.renew(self)
         return edge
 
     def _own_leaf(self) -> Leaf:

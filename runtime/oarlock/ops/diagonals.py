@@ -15,7 +15,7 @@ from .keywords import keywords
 from .specs import axis_of
 from .views import _write_view
 
-__all__ = ["diag", "diagonal", "trace", "tril", "triu"]
+__all__ = ["diag", "diag_embed", "diagonal", "trace", "tril", "triu"]
 
 
 def _diagonal_spec(x: Spec, *, offset: int, axes: tuple[int, int]) -> Spec:
@@ -73,6 +73,17 @@ def diag(x: Tensor, offset: int = 0, padding_value: Number = 0, name: str | None
     offset = operator.index(offset)
     side = x._data.size + abs(offset)
     return named(_with_diagonal(constant((side, side), padding_value, x.dtype, x.place), x, offset, (0, 1)), name)
+
+
+def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """Square matrices in the axes `dim1` and `dim2`, with the last axis of `input` on a diagonal."""
+    axes = axis_of(input, dim1, "diag_embed", added=1), axis_of(input, dim2, "diag_embed", added=1)
+    if axes[0] == axes[1]:
+        raise ValueError(f"diag_embed needs two different axes for {input._spec()}, not {dim1} and {dim2}.")
+    *shape, length = input._data.shape
+    for axis in sorted(axes):
+        shape.insert(axis, length + abs(offset))
+    return _with_diagonal(constant(tuple(shape), 0, input.dtype, input.place), input, offset, axes)
 
 
 def _triangle_spec(x: Spec, *, diagonal: int, upper: bool) -> Spec:

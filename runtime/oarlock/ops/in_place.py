@@ -1,23 +1,190 @@
-"""Changing a tensor in place: compute the new value as usual, copy it in, and take over its history."""
+"""Changing a tensor in place, so that it and all that share its memory get the right gradient.
+
+A tensor takes the new values, and the history of how they were computed. If it is a view, its parent's history
+becomes "as before, with this part overwritten", and so on up to the tensor that views no other. Every view is then
+out of date, and is taken from its parent again when it is next used (see `Tensor._source`).
+
+`detach()` and views taken under `no_grad` have no parent. After a differentiable write on one side of such a
+divide, a history on the other side raises when it is used.
+"""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
+from ..autograd import set_grad_enabled
 from ..core.dtypes import is_floating
+from ..core.graph import Node
 from ..core.mode import mode
+from ..core.op import Op, quiet_context
 from ..core.tensor import Tensor, as_array, require_tensor, wrap
-from .casting import Number, astype, clone
-from .creation import to_tensor
-from .indexing import with_item, write_item
+from .casting import astype, clone
+from .indexing import _locate, _setitem, as_values_for, split_index
+from .keywords import keywords
+from .shapes import with_shape
+from .views import _write_view
 
 __all__ = ["assign"]
+
+# Older than any write, so a view that has it as its history is taken again.
+_OUT_OF_DATE = Node((), ())
 
 
 def _is_tracked(*values: object) -> bool:
     return mode.grad_enabled and any(isinstance(value, Tensor) and not value._stop_gradient for value in values)
+
+
+def _is_trained(x: Tensor) -> bool:
+    return not x._stop_gradient and x.is_leaf
+
+
+def _check_writable(x: Tensor, caller: str) -> None:
+    if mode.recorder is not None:
+        raise NotImplementedError("A change in place cannot be recorded. Compute a new tensor instead.")
+    if _is_trained(require_tensor(x, caller)) and mode.grad_enabled:
+        _refuse_leaf(x)
+
+
+def _refuse_leaf(x: Tensor) -> None:
+    raise RuntimeError(
+        f"{x.name} is a leaf that wants a gradient, so it cannot change in place while gradients are "
+        "recorded. Do it under no_grad(), or with set_value()."
+    )
+
+
+def _with_history(x: Tensor, definition: Op, *inputs: Tensor, **attrs: Any) -> Tensor:
+    """A stand-in for `definition(x, *inputs)` that has its history, and saves computing its values."""
+    result, operands = wrap(x._data), (x, *inputs)
+    definition._join_graph(operands, tuple(each._stop_gradient for each in operands), [result], attrs)
+    return result
+
+
+def _write(x: Tensor, target: Any, at: Any, values: Tensor, history: Tensor | None, sources: Sequence[object]) -> None:
+    """Set `target[at]`, which is memory of `x`. `history` stands for all of `x` afterwards, if that is tracked."""
+    version, base = x._shared_version(), x
+    while history is not None and (origin := version.views.get(id(base))):
+        if origin.parent._stop_gradient != base._stop_gradient:
+            break  # A flag was changed after the view was taken, which parts them as `detach()` would.
+        if _is_trained(origin.parent):
+            if _is_tracked(*sources):
+                _refuse_leaf(origin.parent)
+            break  # As in Paddle, `weight[0].zero_()` changes the values, and the leaf stays one.
+        base = origin.parent
+        history = _with_history(base, _write_view, history, view=origin.op.name, attrs=origin.attrs)
+    try:
+        quiet_context().run(target.__setitem__, at, values._data)
+    except ValueError:
+        if not getattr(target.flags, "writeable", True):
+            raise
+        raise ValueError(
+            f"A value of shape {values.shape} does not broadcast to the shape {list(target[at].shape)} "
+            f"that this index selects from {x._spec()}."
+        ) from None
+    version.bump()
+    if history is not None:
+        version.views.pop(id(base), None)
+        if base._stop_gradient:
+            _wake_views(base)
+        base._edge, base._stop_gradient = history._source(), False
+        version.history_changed_at = base._edge[0].made_at
+
+
+def _wake_views(base: Tensor) -> None:
+    """A constant is about to get a history, so its views stop being constants too."""
+    children = defaultdict(list)
+    for origin in list(base._shared_version().views.values()):
+        if (view := origin.view()) is not None and view._stop_gradient:
+            children[id(origin.parent)].append(view)
+    waking = children[id(base)]
+    while waking:
+        view = waking.pop()
+        view._edge, view._stop_gradient = (_OUT_OF_DATE, 0), False
+        waking += children[id(view)]
+
+
+def setitem(x: Tensor, index: object, value: object) -> None:
+    _check_writable(x, "Assignment")
+    tensors, key = split_index(x, index)
+    values = as_values_for(x, value)
+    while values._data.shape[:1] == (1,):  # Assignment drops these axes, so the gradient must not have them.
+        values = with_shape(values, values._data.shape[1:])
+    history = _with_history(x, _setitem, values, *tensors, key=key) if _is_tracked(x, values) else None
+    arrays = [tensor._data for tensor in tensors]
+    if arrays and values._version is not None and values._version is x._version:
+        values = wrap(values._data.copy())  # Only slices are safe to assign from memory that overlaps.
+    _write(x, *_locate(x._data, arrays, key), values, history, [value])
+
+
+def _overwrite(x: Tensor, result: Tensor, sources: Sequence[object]) -> None:
+    """Give `x` the values and the history of `result`, which has just been computed."""
+    if _is_tracked(result):
+        _write(x, x._data, ..., result, result, sources)
+    else:
+        setitem(x, ..., result)
+
+
+def _hand_over(old: Tensor, new: Tensor) -> None:
+    """Make `new` all that `old` is, and let it take its role among the views of that memory."""
+    new._data, new._edge, new._leaf, new._stop_gradient = old._data, old._edge, old._leaf, old._stop_gradient
+    version = old._shared_version()
+    version.admit(new)
+    for key, origin in list(version.views.items()):
+        if origin.parent is old:
+            version.views[key] = origin._replace(parent=new)
+    if own := version.views.pop(id(old), None):
+        version.note_view(new, own.parent, own.op, own.attrs)
+
+
+def _become(x: Tensor, result: Tensor) -> None:
+    """Make `x` stand for `result`, which has another shape or dtype. Its views go on showing what it was."""
+    if x._leaf is not None and x._leaf.watcher is not None:
+        raise RuntimeError(f"{x.name} is a parameter of a DataParallel, so its shape and dtype cannot change in place.")
+    was_trained = _is_trained(x)
+    _hand_over(x, wrap(x._data))
+    _hand_over(result, x)
+    x._shared_version().bump()  # A node that saved `x` must not read what it is now.
+    if was_trained:
+        x.stop_gradient = False
+
+
+def _method_for(function: Callable[..., Tensor], method: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    functools.update_wrapper(method, function)
+    method.__name__ = method.__qualname__ = f"{function.__name__}_"
+    method.__doc__ = f"As `{function.__name__}`, in place."
+    return keywords(input="x")(method)
+
+
+def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The `name_` form of a function that computes new values for its first argument."""
+
+    def method(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        _check_writable(x, method.__name__)
+        sources = (*args, *kwargs.values())
+        if _is_tracked(x, *sources):  # The gradient may need the values that are about to be overwritten.
+            kept = {key: _snapshot(value, x) for key, value in kwargs.items()}
+            result = function(_snapshot(x, x), *(_snapshot(value, x) for value in args), **kept)
+        else:
+            result = function(x, *args, **kwargs)
+        is_flattened = result.ndim == 1 and result._data.size == x._data.size  # As by `cumsum` without an axis.
+        if result._data.shape != x._data.shape and not is_flattened:
+            raise ValueError(
+                f"The result of {method.__name__}, {result._spec()}, does not fit in place into {x._spec()}. "
+                "Use a new tensor."
+            )
+        if is_floating(result.dtype) and is_floating(x.dtype) and kwargs.get("dtype") is None:
+            result = astype(result, x.dtype)
+        if result._spec() == x._spec():
+            _overwrite(x, result, sources)
+        else:
+            _become(x, result)
+        return x
+
+    return _method_for(function, method)
 
 
 def _snapshot(value: object, changing: Tensor) -> object:
@@ -26,68 +193,47 @@ def _snapshot(value: object, changing: Tensor) -> object:
     return clone(value) if isinstance(value, Tensor) and value._version is version else value
 
 
-def _rewrite(x: Tensor, function: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
-    if mode.recorder is not None:
-        raise NotImplementedError("A change in place cannot be recorded. Compute a new tensor instead.")
-    tracked = _is_tracked(x, *args, *kwargs.values())
-    if _is_tracked(x) and x.is_leaf:
-        raise RuntimeError(
-            f"{x.name} is a leaf that wants a gradient, so it cannot change in place while gradients are "
-            "recorded. Do it under no_grad(), or with set_value()."
-        )
-    old = clone(x) if tracked else x  # The gradient may need the values that are about to be overwritten.
-    result = function(old, *(_snapshot(arg, x) if tracked else arg for arg in args), **kwargs)
-    if result.shape != x.shape or is_floating(result.dtype) != is_floating(x.dtype):
-        raise ValueError(f"The result, {result._spec()}, does not fit in place into {x._spec()}. Use a new tensor.")
-    result = astype(result, x.dtype)
-    x._data[...] = result._data
-    version = x._shared_version()
-    version.bump()
-    if not result._stop_gradient:
-        x._edge, x._stop_gradient = result._source(), False
-        # Every other view of this memory has an older node than this one, and is outdated from now on.
-        version.history_changed_at = result._source()[0].made_at
-    return x
+def recast_in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """The `name_` form of a function that gives the same values another shape or dtype."""
 
-
-def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """The `name_` method for a function whose result has the shape of its first argument."""
-
-    @functools.wraps(function)
     def method(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        return _rewrite(x, function, *args, **kwargs)
+        _check_writable(x, method.__name__)
+        # A history must have the shape of its tensor, so it follows even under `no_grad`.
+        with set_grad_enabled(mode.grad_enabled or not x.is_leaf):
+            result = function(x, *args, **kwargs)
+        if result._version is x._version is not None or result._spec() != x._spec():
+            _become(x, result)
+        return x
 
-    return method
+    return _method_for(function, method)
 
 
-def setitem(x: Tensor, index: object, value: object) -> None:
-    new = astype(value, x.dtype) if isinstance(value, Tensor) else wrap(as_array(value, x.dtype, x.place))
-    if _is_tracked(x, new) or mode.recorder is not None:
-        _rewrite(x, with_item, index, new)
+def write_out(result: Tensor, out: Tensor) -> Tensor:
+    """Give `out` the values and the history of `result`, and its shape and dtype if they differ."""
+    if _is_trained(require_tensor(out, "The argument out")) and out._leaf is None and _is_tracked(result):
+        out._stop_gradient = True  # Scripts clear the flag on a fresh `out` to ask for just this history.
+    _check_writable(out, "The argument out")
+    if result._spec() == out._spec() and result.place == out.place:
+        _overwrite(out, clone(result) if _is_tracked(result) else result, [result])
     else:
-        write_item(x, index, new)
-        x._shared_version().bump()
-
-
-def fill_(x: Tensor, value: Number) -> Tensor:
-    """Set every element to `value`."""
-    setitem(x, ..., value)
-    return x
-
-
-def zero_(x: Tensor) -> Tensor:
-    return fill_(x, 0)
+        _become(out, clone(result))
+    return out
 
 
 def assign(x: object, output: Tensor | None = None) -> Tensor:
-    """A copy of a tensor or of data, written into `output` if that is given."""
-    source = x if isinstance(x, Tensor) else to_tensor(x)
+    """A copy of a tensor or of data, which `output` becomes if it is given. Python floats give float64.
+
+    A leaf that wants a gradient takes only the values, and keeps its shape and dtype.
+    """
+    if isinstance(x, Tensor):
+        source = x
+    else:
+        data = np.asarray([x] if np.isscalar(x) else x)
+        source = wrap(as_array(data, None, output.place if isinstance(output, Tensor) else None))
     if output is None:
         return clone(source)
-    if require_tensor(output, "assign").shape != source.shape:
-        raise ValueError(f"assign cannot write {source._spec()} into {output._spec()}. The shapes must be equal.")
-    if _is_tracked(output) and output.is_leaf:
+    if _is_trained(require_tensor(output, "assign")):
         output.set_value(astype(source, output.dtype))
-    else:
-        setitem(output, ..., source)
+    elif output is not source:
+        write_out(source, output)
     return output

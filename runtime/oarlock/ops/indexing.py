@@ -20,11 +20,12 @@ from ..core.op import Kind, Precision, depends_on_values, op
 from ..core.place import Array, Namespace, Place, moved, refuse
 from ..core.samples import Sample, bools, floats, indices
 from ..core.tensor import Tensor, as_array, require_tensor, wrap
-from .casting import named
+from .casting import astype, named
 from .creation import constant, positions
 from .joining import unbind
 from .keywords import axis_first, keywords, written_out
 from .logic import equal, where
+from .moving import on_place
 from .shapes import flatten, with_shape
 from .specs import axis_of, like_input
 
@@ -242,6 +243,13 @@ def sliced(x: Tensor, axis: int, start: int | None, stop: int | None) -> Tensor:
     return _getitem(x, key=(*[slice(None)] * axis, slice(start, stop), ...))
 
 
+def as_values_for(x: Tensor, value: object) -> Tensor:
+    """A tensor or data that is to be written into `x`, in its dtype and on its place."""
+    if not isinstance(value, Tensor):
+        return wrap(as_array(value, x.dtype, x.place))
+    return astype(value if mode.recorder is not None else on_place(value, x.place), x.dtype)
+
+
 def require_indices(index: Tensor, caller: str) -> Tensor:
     if require_tensor(index, caller).dtype.kind not in "iu":
         raise TypeError(f"{caller} needs integer indices, not {index._spec()}. Cast them with astype('int64').")
@@ -318,24 +326,3 @@ def gather(
     """As `index_select`, where a 0-d index drops the axis. `gather(x, axis, index)` is `take_along_axis`."""
     key = key_along(axis_of(x, 0 if axis is None else axis, "gather"))
     return written_out(named(_getitem(x, as_vector(index, "gather"), key=key), name), out)
-
-
-def with_item(x: Tensor, index: object, value: Tensor) -> Tensor:
-    """A copy of `x` in which `x[index]` is `value`."""
-    tensors, key = split_index(x, index)
-    while value.ndim and value.shape[0] == 1:  # Assignment drops these, so the gradient must not have them.
-        value = with_shape(value, value.shape[1:])
-    return _setitem(x, value, *tensors, key=key)
-
-
-def write_item(x: Tensor, index: object, value: Tensor) -> None:
-    """Overwrite `x[index]`, outside the graph."""
-    tensors, key = split_index(x, index)
-    view, at = _locate(x._data, [tensor._data for tensor in tensors], key)
-    try:
-        view[at] = value._data
-    except ValueError:
-        raise ValueError(
-            f"A value of shape {value.shape} does not broadcast to the shape {list(view[at].shape)} "
-            f"that this index selects from {x._spec()}."
-        ) from None

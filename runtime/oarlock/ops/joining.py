@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..core.graph import Shape, Spec
-from ..core.op import Kind, Precision, op
+from ..core.mode import mode
+from ..core.op import REGISTRY, Kind, Precision, op
 from ..core.place import Array, Namespace
 from ..core.samples import Sample, floats
 from ..core.tensor import Tensor, require_tensor
@@ -79,7 +80,7 @@ def _(dy: Tensor, axis: int) -> list[Tensor]:
 )
 def _unbind(xp: Namespace, x: Array, *, axis: int) -> list[Array]:
     rows = xp.moveaxis(x, axis, 0)
-    return [rows[row, ...].copy() for row in range(len(rows))]
+    return [rows[row, ...] for row in range(len(rows))]
 
 
 @_unbind.gradient("x")
@@ -162,7 +163,13 @@ def chunk(x: Tensor, chunks: int, axis: int | Tensor = 0, name: str | None = Non
 def unbind(input: Tensor, axis: int = 0) -> list[Tensor]:
     """The slices along an axis, without that axis. They are views."""
     along = _cut_axis(input, axis, "unbind")
-    return _unbind(input, axis=along) if input._data.shape[along] else []
+    parts = _unbind(input, axis=along) if input._data.shape[along] else []
+    if parts and parts[0]._version is not None and mode.grad_enabled:
+        # Each is taken again alone, if a write calls for that.
+        index, before = REGISTRY["getitem"], (slice(None),) * along
+        for position, part in enumerate(parts):
+            parts[0]._version.note_view(part, input, index, {"key": (*before, position, ...)})
+    return parts
 
 
 def unstack(x: Tensor, axis: int = 0, num: int | None = None) -> list[Tensor]:

@@ -17,7 +17,9 @@ from . import (
     creation,
     diagonals,
     elementwise,
+    filling,
     gathering,
+    idioms,
     in_place,
     indexing,
     joining,
@@ -27,13 +29,16 @@ from . import (
     reductions,
     repeating,
     scans,
+    scattering,
     shapes,
     sorting,
     statistics,
     trigonometry,
+    views,
 )
-
-__all__: list[str] = []
+from .creation import shape
+from .idioms import Size
+from .keywords import keywords
 
 # What these modules publish is also a method, unless it takes no tensor first.
 _SUBJECTS = (
@@ -43,6 +48,7 @@ _SUBJECTS = (
     creation,
     diagonals,
     elementwise,
+    filling,
     gathering,
     in_place,
     indexing,
@@ -53,14 +59,44 @@ _SUBJECTS = (
     reductions,
     repeating,
     scans,
+    scattering,
     shapes,
     sorting,
     statistics,
     trigonometry,
+    views,
 )
-_NOT_METHODS = """arange assign bernoulli einsum empty empty_like eye from_numpy full full_like hstack linspace logspace
-    meshgrid normal ones ones_like rand randint randn randperm searchsorted to_tensor uniform vstack zeros zeros_like"""
-_IN_PLACE = "add clip divide exp multiply scale sqrt subtract tanh"
+_NOT_METHODS = """arange as_tensor assign bernoulli einsum empty empty_like eye from_numpy full full_like hstack
+    linspace logspace meshgrid normal ones ones_like rand rand_like randint randint_like randn randn_like randperm
+    searchsorted standard_normal to_tensor uniform vstack zeros zeros_like"""
+# Functions with a `name_` form that is a function too, those with a method alone, and those that change no value.
+_IN_PLACE = """abs acos acosh addmm asin asinh atan atanh bitwise_and bitwise_not bitwise_or bitwise_xor cos cosh
+    cumprod cumsum divide equal erf expm1 floor_divide frac greater_equal greater_than index_add index_fill index_put
+    less_equal less_than log log10 log1p log2 logical_and logical_not logical_or logical_xor logit masked_fill mod
+    multiply nan_to_num neg not_equal pow remainder scatter scatter_add sin sinh square subtract tan tanh tril triu
+    trunc"""
+_IN_PLACE_METHODS = "add ceil clip exp floor lerp put_along_axis reciprocal round rsqrt scale sigmoid sqrt"
+_RECASTS = "cast flatten reshape squeeze t transpose unsqueeze"
+_ALIASES = {
+    "clamp_": "clip_",
+    "div_": "divide_",
+    "floor_mod_": "mod_",
+    "mul_": "multiply_",
+    "ndimension": "dim",
+    "sub_": "subtract_",
+    "swapdims": "swapaxes",
+}
+_DTYPES = "bfloat16 bool float16 float32 float64 int8 int16 int32 int64 uint8"
+_CONVERTERS = {name: name for name in _DTYPES.split()} | {
+    "byte": "uint8",
+    "char": "int8",
+    "double": "float64",
+    "float": "float32",
+    "half": "float16",
+    "int": "int32",
+    "long": "int64",
+    "short": "int16",
+}
 _ARITHMETIC: dict[str, Callable[..., Tensor]] = {
     "add": arithmetic.add,
     "sub": arithmetic.subtract,
@@ -73,6 +109,8 @@ _ARITHMETIC: dict[str, Callable[..., Tensor]] = {
     "and": logic.bitwise_and,
     "or": logic.bitwise_or,
     "xor": logic.bitwise_xor,
+    "lshift": logic.bitwise_left_shift,
+    "rshift": logic.bitwise_right_shift,
 }
 _COMPARISONS = {
     "eq": logic.equal,
@@ -95,19 +133,60 @@ def _operator(function: Callable[..., Tensor], reflected: bool = False) -> Calla
 
 
 _functions = {name: getattr(module, name) for module in _SUBJECTS for name in module.__all__}
+_functions |= {"sigmoid": activations.sigmoid, "softmax": activations.softmax}
+_functions |= {f"{name}_": in_place.in_place(_functions[name]) for name in f"{_IN_PLACE} {_IN_PLACE_METHODS}".split()}
+_functions |= {f"{name}_": in_place.recast_in_place(_functions[name]) for name in _RECASTS.split()}
+
+__all__ = [
+    "Size",
+    "shape",
+    *filling.__all__,
+    *scattering.__all__,
+    *views.__all__,
+    *(f"{name}_" for name in f"{_IN_PLACE} {_RECASTS}".split()),
+]
+globals().update({name: _functions[name] for name in __all__ if name in _functions})
+
 add_methods({name: function for name, function in _functions.items() if name not in _NOT_METHODS.split()})
-add_methods({"sigmoid": activations.sigmoid, "fill_": in_place.fill_, "zero_": in_place.zero_})
-add_methods({f"{name}_": in_place.in_place(_functions[name]) for name in _IN_PLACE.split()})
+add_methods({alias: getattr(Tensor, name) for alias, name in _ALIASES.items()})
+add_methods({name: idioms.converter(dtype) for name, dtype in _CONVERTERS.items()})
+# There is no `__iadd__`: as in Paddle, `x += y` makes a new tensor.
 add_methods({f"__{name}__": _operator(function) for name, function in (_ARITHMETIC | _COMPARISONS).items()})
 add_methods({f"__r{name}__": _operator(function, reflected=True) for name, function in _ARITHMETIC.items()})
 add_methods(
     {
         "T": property(shapes.reverse_axes),
         "astype": casting.astype,
+        "contiguous": views.contiguous,
+        "copy_": filling.copy_,
+        "detach_": idioms.detach_,
+        "element_size": lambda x: x.dtype.itemsize,
+        "exponential_": filling.exponential_,
+        "fill_": filling.fill_,
+        "fill_diagonal_": filling.fill_diagonal_,
+        "is_contiguous": views.is_contiguous,
+        "itemsize": property(lambda x: x.dtype.itemsize),
+        "mT": property(shapes.transpose_matrices),
+        "new_empty": idioms.new_filled_with(0),
+        "new_full": idioms.new_full,
+        "new_ones": idioms.new_filled_with(1),
+        "new_zeros": idioms.new_filled_with(0),
+        "ravel": lambda x: shapes.flatten(x),
+        "repeat": keywords(repeats="repeat_times")(shapes.tile),
+        "requires_grad_": idioms.requires_grad_,
+        "shape": property(lambda x: idioms.Size(x._data.shape)),
+        "size": property(idioms.size),
+        "stride": views.stride,
+        "strides": property(views.stride),
+        "type_as": idioms.type_as,
+        "uniform_": filling.uniform_,
+        "zero_": filling.zero_,
         "__abs__": elementwise.abs,
         "__getitem__": indexing.getitem,
         "__invert__": logic.bitwise_not,
+        "__iter__": idioms.rows,
         "__neg__": arithmetic.neg,
+        "__pos__": lambda x: x,
         "__setitem__": in_place.setitem,
     }
 )
@@ -115,5 +194,5 @@ add_methods(
 slots.add = arithmetic.add
 slots.clone = casting.clone
 slots.full = creation.constant
-slots.write_out = in_place.assign
+slots.write_out = in_place.write_out
 slots.fit = reductions.fit

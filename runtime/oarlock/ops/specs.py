@@ -80,8 +80,6 @@ def as_ints(value: Any) -> tuple[int, ...]:
     try:
         return tuple(map(operator.index, value)) if isinstance(value, list | tuple) else (operator.index(value),)
     except TypeError:
-        if isinstance(value, list | tuple) and any(isinstance(n, float) and n.is_integer() for n in value):
-            return as_ints([int(n) if isinstance(n, float) and n.is_integer() else n for n in value])  # As in n / 2.
         raise TypeError(f"Expected an integer or a list of integers, but got {value!r}.") from None
 
 
