@@ -113,7 +113,7 @@ def unet(fw):
 
         def forward(self, x, skip):
             if self.deconv is None:
-                x = F.interpolate(x, fw.shape(skip)[2:], mode="bilinear", align_corners=False)
+                x = F.interpolate(x, skip.shape[2:], mode="bilinear", align_corners=False)
             else:
                 x = self.deconv(x)
                 x = F.pad(x, [0, skip.shape[3] - x.shape[3], 0, skip.shape[2] - x.shape[2]])
@@ -174,24 +174,24 @@ class Ported:
 
 
 @pytest.mark.parametrize(
-    "file, name, options, side",
+    "file, name, options",
     [
         pytest.param(*row, id=row[1])
         for row in [
-            ("mobilenetv1", "mobilenet_v1", {"scale": 0.25}, 40),
-            ("mobilenetv2", "mobilenet_v2", {"scale": 0.35}, 40),
-            ("mobilenetv3", "mobilenet_v3_small", {"scale": 0.5}, 40),
-            ("mobilenetv3", "mobilenet_v3_large", {"scale": 0.5}, 40),
-            ("densenet", "densenet121", {}, 64),
-            ("shufflenetv2", "shufflenet_v2_x0_25", {}, 40),
-            ("shufflenetv2", "shufflenet_v2_swish", {}, 40),
-            ("squeezenet", "squeezenet1_0", {}, 40),
-            ("squeezenet", "squeezenet1_1", {}, 40),
+            ("mobilenetv1", "mobilenet_v1", {"scale": 0.25}),
+            ("mobilenetv2", "mobilenet_v2", {"scale": 0.35}),
+            ("mobilenetv3", "mobilenet_v3_small", {"scale": 0.5}),
+            ("mobilenetv3", "mobilenet_v3_large", {"scale": 0.5}),
+            ("densenet", "densenet121", {}),
+            ("shufflenetv2", "shufflenet_v2_x0_25", {}),
+            ("shufflenetv2", "shufflenet_v2_swish", {}),
+            ("squeezenet", "squeezenet1_0", {}),
+            ("squeezenet", "squeezenet1_1", {}),
         ]
     ],
 )
-def test_paddles_own_models_run_unchanged(paddle, name, file, options, side):
-    images, outcomes = normal(2, 3, side, side, dtype="float64"), []
+def test_paddles_own_models_run_unchanged(paddle, name, file, options):
+    images, outcomes = normal(2, 3, 40, 40, dtype="float64"), []
     for fw, home in ((oarlock, Ported(paddle).model_file(file)), (paddle, paddle.vision.models)):
         model = getattr(home, name)(num_classes=5, **options)
         outcomes.append(outcome(fw, functools.partial(train_then_evaluate, model=model, images=images), [], False))

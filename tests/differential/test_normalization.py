@@ -113,7 +113,6 @@ def test_second_derivative_of_batch_norm(compare):
         ("LayerNorm", (3, 4), (4,), {"bias": False}),
         ("LayerNorm", (3, 4), (4,), {"weight_attr": False}),
         ("GroupNorm", (2, 4, 3, 2), (2, 4), {"eps": 1e-3}),
-        ("GroupNorm", (2, 4, 3), (2, 4), {"affine": False}),
         ("GroupNorm", (2, 3, 4), (2, 4), {"data_format": "NLC"}),
         ("InstanceNorm1D", (2, 4, 5), (4,), {}),
         ("InstanceNorm2D", (2, 4, 3, 2), (4, 1e-3), {"weight_attr": False, "bias_attr": False}),
@@ -155,6 +154,14 @@ def test_layers_that_use_the_batch_in_eval_mode(compare):
         return [(layer(x), layer._mean, layer._variance) for layer in layers]
 
     compare(run, normal(5, 4), grad=False)
+
+
+def test_group_norm_layer_without_parameters(compare):
+    def run(fw, x):
+        layer = fw.nn.GroupNorm(2, 4, affine=False)
+        return layer(x), layer
+
+    compare(run, normal(2, 4, 3), grad=False)  # Paddle's gradient is wrong here.
 
 
 def test_named_statistics_and_frozen_parameters(compare):
