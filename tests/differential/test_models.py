@@ -113,7 +113,7 @@ def unet(fw):
 
         def forward(self, x, skip):
             if self.deconv is None:
-                x = F.interpolate(x, skip.shape[2:], mode="bilinear", align_corners=False)
+                x = F.interpolate(x, fw.shape(skip)[2:], mode="bilinear", align_corners=False)
             else:
                 x = self.deconv(x)
                 x = F.pad(x, [0, skip.shape[3] - x.shape[3], 0, skip.shape[2] - x.shape[2]])
@@ -191,7 +191,9 @@ class Ported:
     ],
 )
 def test_paddles_own_models_run_unchanged(paddle, name, file, options):
-    images, outcomes = normal(2, 3, 40, 40, dtype="float64"), []
+    # DenseNet ends on one pixel, and statistics of only two values would magnify any rounding.
+    shape = (6, 3, 32, 32) if file == "densenet" else (2, 3, 40, 40)
+    images, outcomes = normal(*shape, dtype="float64"), []
     for fw, home in ((oarlock, Ported(paddle).model_file(file)), (paddle, paddle.vision.models)):
         model = getattr(home, name)(num_classes=5, **options)
         outcomes.append(outcome(fw, functools.partial(train_then_evaluate, model=model, images=images), [], False))
