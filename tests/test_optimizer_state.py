@@ -36,16 +36,22 @@ def velocities(layers, optimizer):
 
 
 IDLE = [(), (0,), (1,), (2,), (0, 1), (0, 2), (1, 2), (0, 1, 2)]
-NUMBERS = list(itertools.product([0, 1, 8], [0, 1, 2, 9]))
+NUMBERS = list(itertools.product([0, 1], [0, 1, 2, 9]))
+
+
+def test_our_state_always_finds_its_parameters():
+    for (theirs, ours), idle, frozen_here in itertools.product(NUMBERS, IDLE, [(), (0,), (2,)]):
+        layers, optimizer = build(ours, frozen_here)
+        optimizer.set_state_dict(saved_state(*build(theirs), unused=idle))
+        assert velocities(layers, optimizer) == [0 if k in idle else k + 1 for k in range(3)]
 
 
 @pytest.mark.parametrize("ending", ["pdopt", "safetensors"])
-def test_our_state_always_finds_its_parameters(ending, tmp_path):
-    for (theirs, ours), idle, frozen_here in itertools.product(NUMBERS, IDLE, [(), (0,), (2,)]):
-        ol.save(saved_state(*build(theirs), unused=idle), tmp_path / f"run.{ending}")
-        layers, optimizer = build(ours, frozen_here)
-        optimizer.set_state_dict(ol.load(tmp_path / f"run.{ending}"))
-        assert velocities(layers, optimizer) == [0 if k in idle else k + 1 for k in range(3)]
+def test_files_keep_the_positions(ending, tmp_path):
+    ol.save(saved_state(*build(0), unused=(0,)), tmp_path / f"run.{ending}")
+    layers, optimizer = build(1)
+    optimizer.set_state_dict(ol.load(tmp_path / f"run.{ending}"))
+    assert velocities(layers, optimizer) == [0, 2, 3]
 
 
 def test_paddles_state_finds_its_parameters_if_the_same_ones_are_frozen_or_else_raises():

@@ -95,6 +95,8 @@ def test_state_that_does_not_fit_changes_nothing():
 @pytest.mark.parametrize("rule", [Momentum, Adam])
 def test_idle_moments_decay_to_zero_and_never_to_denormals(rule):
     parameter = leaf(np.ones(100))
+    if not parameter.place.is_cpu_place():
+        pytest.skip("denormals are slow on CPUs only")
     optimizer = rule(parameters=[parameter])
     parameter.grad = ol.full([100], 1e-20)
     for _ in range(600):

@@ -1,3 +1,5 @@
 """Weights and training state on disk."""
 
-__all__: list[str] = []
+from ._calls import load, save
+
+__all__ = ["load", "save"]

@@ -65,7 +65,7 @@ class Adam(_Moments):
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
 
     def _rule_for(self, entry: Entry) -> Rule:
-        if entry.group.options["lazy_mode"] and vars(entry.parameter).get("_has_sparse_gradient"):
+        if entry.options["lazy_mode"] and vars(entry.parameter).get("_has_sparse_gradient"):
             return Rule(self._lazy_reference)
         return Rule(self._reference, None if self._amsgrad else self._loop)
 
@@ -147,7 +147,7 @@ class AdamW(Adam):
         if self._lr_ratio is not None:
             multiplier *= self._lr_ratio(parameter)
         shrinks = self._apply_decay_param_fun is None or self._apply_decay_param_fun(parameter.name)
-        shrink = entry.group.options["weight_decay"] if shrinks else 0
+        shrink = entry.options["weight_decay"] if shrinks else 0
         return multiplier, parameter.__dict__.get("regularizer"), float(shrink or 0)
 
 
@@ -182,7 +182,7 @@ class Lamb(_Moments):
         super().__init__(learning_rate, parameters, None, grad_clip, name)
 
     def _traits(self, entry: Entry) -> Traits:
-        options, (multiplier, decay, _) = entry.group.options, super()._traits(entry)
+        options, (multiplier, decay, _) = entry.options, super()._traits(entry)
         excludes = options["exclude_from_weight_decay_fn"]
         return multiplier, decay, 0 if excludes and excludes(entry.parameter) else float(options["lamb_weight_decay"])
 

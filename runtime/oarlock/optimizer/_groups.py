@@ -27,12 +27,12 @@ _AMOUNTS = ("learning_rate", "epsilon", "momentum", "rho", "lamb_weight_decay", 
 
 
 class Entry:
-    """One parameter and its state."""
+    """One parameter, with its group's options and its state."""
 
-    __slots__ = ("group", "master", "master_version", "parameter", "powers", "state")
+    __slots__ = ("master", "master_version", "options", "own_options", "parameter", "powers", "state")
 
-    def __init__(self, parameter: Tensor, group: Group) -> None:
-        self.parameter, self.group = parameter, group
+    def __init__(self, parameter: Tensor, options: Options, own_options: set[str]) -> None:
+        self.parameter, self.options, self.own_options = parameter, options, own_options
         self.forget()
 
     def forget(self) -> None:
@@ -67,7 +67,7 @@ class Group:
                 found = "the result of an op" if isinstance(member, Tensor) else type(member).__name__
                 raise TypeError(f"An optimizer updates parameters, not {found}. Pass parameters=model.parameters().")
         self.options["params"] = list({id(member): member for member in members}.values())
-        self.entries = [Entry(member, self) for member in self.options["params"]]
+        self.entries = [Entry(member, self.options, self.own) for member in self.options["params"]]
 
 
 class Option:

@@ -226,16 +226,16 @@ class Optimizer:
                 watcher.count_update()
 
     def _traits(self, entry: Entry) -> Traits:
-        marks, group = entry.parameter.__dict__, entry.group
-        multiplier, decay = group.options.get("learning_rate"), group.options["weight_decay"]
+        marks, options = entry.parameter.__dict__, entry.options
+        multiplier, decay = options.get("learning_rate"), options["weight_decay"]
         if multiplier is None:
             multiplier = marks["optimize_attr"].get("learning_rate", 1.0) if "optimize_attr" in marks else 1.0
-        if "weight_decay" not in group.own:
+        if "weight_decay" not in entry.own_options:
             decay = marks.get("regularizer") or decay
         return multiplier, decay, 0
 
     def _first_powers(self, entry: Entry) -> Powers:
-        options = entry.group.options
+        options = entry.options
         return as_powers((options["beta1"], options["beta2"]), entry.parameter) if self._power_slots else ()
 
     def _prepare(self, entries: Sequence[Entry]) -> None:

@@ -106,7 +106,7 @@ class Adagrad(Optimizer):
 
     def _start(self, entry: Entry) -> None:
         for total in entry.state or ():
-            total.fill(float(entry.group.options["initial_accumulator_value"]))
+            total.fill(float(entry.options["initial_accumulator_value"]))
 
     def _settings(self, options: Options, rate: float, l2: float, _shrink: float, _powers: Powers) -> Settings:
         return rate, l2, float(options["epsilon"])

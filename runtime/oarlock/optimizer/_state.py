@@ -13,7 +13,7 @@ import numpy as np
 from ..core.dtypes import is_floating
 from ..core.place import CPU, Array, moved
 from ..core.tensor import Tensor, wrap
-from ._groups import Entry
+from ._groups import Entry, working_dtype
 from ._pairing import Owner, pair, seats
 
 _MASTERS_KEY = "master_weights"
@@ -50,7 +50,8 @@ class Layout:
             if entry.master is not None:
                 stem += _MASTER_ENDING
                 masters[name] = _named(entry.current_master(), stem)  # Paddle finds its moments by this name.
-            powers = [moved(np.array([power]), entry.parameter.place) for power in entry.powers or ()]
+            place, dtype = entry.parameter.place, working_dtype(entry.parameter.dtype)
+            powers = [moved(np.array([power], dtype), place) for power in entry.powers or ()]
             arrays = [*(array.copy() for array in entry.state), *powers]
             for part, slot, array in zip(by_slot, (*self.slots, *self.power_slots), arrays, strict=True):
                 key = f"{stem}{self._infix()}_{slot}_0"
