@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import operator
 
+import numpy as np
+
 from ..core.dtypes import DType, float32, float64, is_floating
 from ..core.tensor import Tensor, require_tensor
 from .casting import Number, named
-from .creation import as_scalar, positions
+from .creation import as_scalar
 from .in_place import assign, in_place, setitem
 from .indexing import as_values_for
 from .keywords import keywords
@@ -35,7 +37,7 @@ def fill_diagonal_(x: Tensor, value: Number, offset: int = 0, wrap: bool = False
     if len(shape) < 2 or (len(shape) > 2 and len(set(shape)) > 1):
         raise ValueError(f"fill_diagonal_ needs a matrix, or axes of one length, not {x._spec()}.")
     period, offset = shape[-1] + 1, operator.index(offset)
-    rows = positions(shape[0] if wrap else min(shape[0], shape[-1]), x.place)
+    rows = np.arange(shape[0] if wrap else min(shape[0], shape[-1]))
     columns = rows % period + offset
     kept = (rows % period < shape[-1]) & (columns >= 0) & (columns < shape[-1])
     setitem(x, (*[rows[kept]] * (len(shape) - 1), columns[kept]), as_scalar(value))

@@ -13,7 +13,7 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -22,9 +22,10 @@ from ..core.dtypes import is_floating
 from ..core.graph import Node
 from ..core.mode import mode
 from ..core.op import Op, quiet_context
+from ..core.place import Array
 from ..core.tensor import Tensor, as_array, require_tensor, wrap
 from .casting import astype, clone
-from .indexing import _locate, _setitem, as_values_for, split_index
+from .indexing import Key, _locate, _setitem, as_values_for, put, split_index
 from .keywords import keywords
 from .shapes import with_shape
 from .views import _write_view
@@ -50,7 +51,7 @@ def _check_writable(x: Tensor, caller: str) -> None:
         _refuse_leaf(x)
 
 
-def _refuse_leaf(x: Tensor) -> None:
+def _refuse_leaf(x: Tensor) -> NoReturn:
     raise RuntimeError(
         f"{x.name} is a leaf that wants a gradient, so it cannot change in place while gradients are "
         "recorded. Do it under no_grad(), or with set_value()."
@@ -64,7 +65,9 @@ def _with_history(x: Tensor, definition: Op, *inputs: Tensor, **attrs: Any) -> T
     return result
 
 
-def _write(x: Tensor, target: Any, at: Any, values: Tensor, history: Tensor | None, sources: Sequence[object]) -> None:
+def _write(
+    x: Tensor, target: Array, at: Key, values: Tensor, history: Tensor | None, sources: Sequence[object]
+) -> None:
     """Set `target[at]`, which is memory of `x`. `history` stands for all of `x` afterwards, if that is tracked."""
     version, base = x._shared_version(), x
     while history is not None and (origin := version.views.get(id(base))):
@@ -77,7 +80,7 @@ def _write(x: Tensor, target: Any, at: Any, values: Tensor, history: Tensor | No
         base = origin.parent
         history = _with_history(base, _write_view, history, view=origin.op.name, attrs=origin.attrs)
     try:
-        quiet_context().run(target.__setitem__, at, values._data)
+        quiet_context().run(put, target, at, values._data)
     except ValueError:
         if not getattr(target.flags, "writeable", True):
             raise
@@ -114,16 +117,15 @@ def setitem(x: Tensor, index: object, value: object) -> None:
     while values._data.shape[:1] == (1,):  # Assignment drops these axes, so the gradient must not have them.
         values = with_shape(values, values._data.shape[1:])
     history = _with_history(x, _setitem, values, *tensors, key=key) if _is_tracked(x, values) else None
-    arrays = [tensor._data for tensor in tensors]
-    if arrays and values._version is not None and values._version is x._version:
-        values = wrap(values._data.copy())  # Only slices are safe to assign from memory that overlaps.
-    _write(x, *_locate(x._data, arrays, key), values, history, [value])
+    if values._version is not None and values._version is x._version:
+        values = wrap(values._data.copy())  # Not every library minds an overlap.
+    _write(x, *_locate(x._data, [tensor._data for tensor in tensors], key), values, history, [value])
 
 
 def _overwrite(x: Tensor, result: Tensor, sources: Sequence[object]) -> None:
     """Give `x` the values and the history of `result`, which has just been computed."""
     if _is_tracked(result):
-        _write(x, x._data, ..., result, result, sources)
+        _write(x, x._data, (...,), result, result, sources)
     else:
         setitem(x, ..., result)
 

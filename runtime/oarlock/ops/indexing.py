@@ -17,7 +17,7 @@ from ..core.dtypes import bool_, int64, is_floating
 from ..core.graph import Shape, Spec
 from ..core.mode import mode
 from ..core.op import Kind, Precision, depends_on_values, op
-from ..core.place import Array, Namespace, Place, moved, refuse
+from ..core.place import Array, Namespace, Place, moved, namespace_of, refuse
 from ..core.samples import Sample, bools, floats, indices
 from ..core.tensor import Tensor, as_array, require_tensor, wrap
 from .casting import astype, named
@@ -58,6 +58,17 @@ def _check_range(x: Array, at: Key) -> None:
             complaint = f"The index {{}} is out of range for an axis of length {length}."
             refuse((part < -length) | (part >= length), complaint, part, IndexError)
         axis += x.ndim - len(parts) + 1 if part is ... else 1
+
+
+def put(x: Array, at: Key, values: Array) -> None:
+    """`x[at] = values`, in which the last write to a place wins on a device too."""
+    if type(x) is not np.ndarray and values.size > 1 and any(type(part) is type(x) for part in at):
+        xp = namespace_of(x)
+        winners = xp.zeros(x.shape, "uint64")
+        values = xp.broadcast_to(values, winners[at].shape)
+        xp.maximum.at(winners, at, xp.arange(values.size, dtype="uint64").reshape(values.shape))
+        values = values.reshape(-1)[winners[at].astype(int64)]
+    x[at] = values
 
 
 def _selected(x: Spec, *index: Spec, key: Key) -> Spec:
@@ -147,8 +158,7 @@ def _(dy: Tensor, index: Sequence[Tensor], key: Key) -> Tensor:
 )
 def _setitem(xp: Namespace, x: Array, value: Array, *index: Array, key: Key) -> Array:
     result = x.copy()
-    view, at = _locate(result, index, key)
-    view[at] = value
+    put(*_locate(result, index, key), value)
     return result
 
 
@@ -206,7 +216,7 @@ def _index_part(part: object, x: Tensor) -> Any:
     if part is None or part is ... or type(part) in (int, bool):
         return part
     if isinstance(part, slice):
-        return slice(*(None if end is None else operator.index(end) for end in (part.start, part.stop, part.step)))
+        return slice(*[None if end is None else operator.index(end) for end in (part.start, part.stop, part.step)])
     if isinstance(part, int | np.integer):
         return int(part)
     if isinstance(part, list | tuple | range | np.ndarray | np.generic):

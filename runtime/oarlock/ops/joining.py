@@ -18,7 +18,7 @@ from .keywords import keywords
 from .shapes import all_named, with_shape
 from .specs import as_ints, axis_of
 
-__all__ = ["chunk", "concat", "hstack", "split", "stack", "unbind", "unstack", "vstack"]
+__all__ = ["cat", "chunk", "concat", "hstack", "split", "stack", "unbind", "unstack", "vstack"]
 
 
 def _with_length(x: Spec, axis: int, length: int) -> Spec:
@@ -109,6 +109,9 @@ def concat(x: Sequence[Tensor], axis: int | Tensor = 0, name: str | None = None)
         raise ValueError(f"concat needs tensors with equally many axes, not {[part.shape for part in x]}.")
     along = _cut_axis(x[0], axis, "concat")
     return named(_concat(*x, axis=along, lengths=tuple(part._data.shape[along] for part in x)), name)
+
+
+cat = concat
 
 
 @keywords(out=True, tensors="x", dim="axis")

@@ -10,7 +10,6 @@ import numpy as np
 from ..core import slots
 from ..core.tensor import Tensor, add_methods
 from . import (
-    activations,
     arithmetic,
     casting,
     contraction,
@@ -36,6 +35,7 @@ from . import (
     trigonometry,
     views,
 )
+from .activations import sigmoid, softmax
 from .creation import shape
 from .idioms import Size
 from .keywords import keywords
@@ -66,26 +66,20 @@ _SUBJECTS = (
     trigonometry,
     views,
 )
-_NOT_METHODS = """arange as_tensor assign bernoulli einsum empty empty_like eye from_numpy full full_like hstack
+_NOT_METHODS = """arange as_tensor assign bernoulli cat einsum empty empty_like eye from_numpy full full_like hstack
     linspace logspace meshgrid normal ones ones_like rand rand_like randint randint_like randn randn_like randperm
     searchsorted standard_normal to_tensor uniform vstack zeros zeros_like"""
 # Functions with a `name_` form that is a function too, those with a method alone, and those that change no value.
-_IN_PLACE = """abs acos acosh addmm asin asinh atan atanh bitwise_and bitwise_not bitwise_or bitwise_xor cos cosh
-    cumprod cumsum divide equal erf expm1 floor_divide frac greater_equal greater_than index_add index_fill index_put
-    less_equal less_than log log10 log1p log2 logical_and logical_not logical_or logical_xor logit masked_fill mod
-    multiply nan_to_num neg not_equal pow remainder scatter scatter_add sin sinh square subtract tan tanh tril triu
-    trunc"""
+_IN_PLACE = """abs acos acosh addmm asin asinh atan atanh bitwise_and bitwise_left_shift bitwise_not bitwise_or
+    bitwise_right_shift bitwise_xor cos cosh cumprod cumsum divide equal erf expm1 floor_divide frac greater_equal
+    greater_than index_add index_fill index_put less_equal less_than log log10 log1p log2 logical_and logical_not
+    logical_or logical_xor logit masked_fill mod multiply nan_to_num neg not_equal pow remainder scatter scatter_add
+    sin sinh square subtract tan tanh tril triu trunc"""
 _IN_PLACE_METHODS = "add ceil clip exp floor lerp put_along_axis reciprocal round rsqrt scale sigmoid sqrt"
 _RECASTS = "cast flatten reshape squeeze t transpose unsqueeze"
-_ALIASES = {
-    "clamp_": "clip_",
-    "div_": "divide_",
-    "floor_mod_": "mod_",
-    "mul_": "multiply_",
-    "ndimension": "dim",
-    "sub_": "subtract_",
-    "swapdims": "swapaxes",
-}
+# Second names of functions, and of methods alone.
+_ALIASES = {"div_": "divide_", "floor_mod_": "mod_", "less_": "less_than_", "sub_": "subtract_", "swapdims": "swapaxes"}
+_METHOD_ALIASES = {"clamp_": "clip_", "mul_": "multiply_", "ndimension": "dim"}
 _DTYPES = "bfloat16 bool float16 float32 float64 int8 int16 int32 int64 uint8"
 _CONVERTERS = {name: name for name in _DTYPES.split()} | {
     "byte": "uint8",
@@ -133,13 +127,17 @@ def _operator(function: Callable[..., Tensor], reflected: bool = False) -> Calla
 
 
 _functions = {name: getattr(module, name) for module in _SUBJECTS for name in module.__all__}
-_functions |= {"sigmoid": activations.sigmoid, "softmax": activations.softmax}
+_functions |= {"sigmoid": sigmoid, "softmax": softmax}
 _functions |= {f"{name}_": in_place.in_place(_functions[name]) for name in f"{_IN_PLACE} {_IN_PLACE_METHODS}".split()}
 _functions |= {f"{name}_": in_place.recast_in_place(_functions[name]) for name in _RECASTS.split()}
+_functions |= {alias: _functions[name] for alias, name in _ALIASES.items()}
 
 __all__ = [
     "Size",
     "shape",
+    "sigmoid",
+    "softmax",
+    *_ALIASES,
     *filling.__all__,
     *scattering.__all__,
     *views.__all__,
@@ -148,7 +146,7 @@ __all__ = [
 globals().update({name: _functions[name] for name in __all__ if name in _functions})
 
 add_methods({name: function for name, function in _functions.items() if name not in _NOT_METHODS.split()})
-add_methods({alias: getattr(Tensor, name) for alias, name in _ALIASES.items()})
+add_methods({alias: getattr(Tensor, name) for alias, name in _METHOD_ALIASES.items()})
 add_methods({name: idioms.converter(dtype) for name, dtype in _CONVERTERS.items()})
 # There is no `__iadd__`: as in Paddle, `x += y` makes a new tensor.
 add_methods({f"__{name}__": _operator(function) for name, function in (_ARITHMETIC | _COMPARISONS).items()})
@@ -171,7 +169,6 @@ add_methods(
         "new_full": idioms.new_full,
         "new_ones": idioms.new_filled_with(1),
         "new_zeros": idioms.new_filled_with(0),
-        "ravel": lambda x: shapes.flatten(x),
         "repeat": keywords(repeats="repeat_times")(shapes.tile),
         "requires_grad_": idioms.requires_grad_,
         "shape": property(lambda x: idioms.Size(x._data.shape)),

@@ -144,7 +144,14 @@ def scatter(
     return written_out(named(result, name), out)
 
 
+def _fold_on_host(x: Array, values: Array, *index: Array, key: Key, how: str) -> Array:
+    result = x.copy()
+    getattr(np, how).at(*_locate(result, index, key), values)
+    return result
+
+
 @op(
+    kernel=_fold_on_host,
     infer=like_input,
     kind=Kind.OPAQUE,
     samples=[
@@ -154,9 +161,16 @@ def scatter(
 )
 def _fold(xp: Namespace, x: Array, values: Array, *index: Array, key: Key, how: str) -> Array:
     """A copy of `x` with `values` folded in at the indices, by the array library's function `how`."""
-    result = x.copy()
-    getattr(xp, how).at(*_locate(result, index, key), values)
-    return result
+    # CuPy's `at` lacks products. So sort by place, and fold each run of one place in steps that double.
+    view, at = _locate(xp.arange(x.size).reshape(x.shape), index, key)
+    places, combine, result = view[at].reshape(-1), getattr(xp, how), x.flatten()
+    order = xp.argsort(places)
+    places, folded = places[order], values.reshape(-1)[order]
+    for step in (1 << bit for bit in range(len(places).bit_length())):
+        later = folded[step:]
+        later[...] = xp.where(places[step:] == places[:-step], combine(later, folded[:-step]), later)
+    result[places] = combine(result[places], folded[xp.searchsorted(places, places, "right") - 1])
+    return result.reshape(x.shape)
 
 
 def _share_of_each_tie(dy: Tensor, x: Tensor, won: Tensor, out: Tensor, index: Sequence[Tensor], key: Key) -> Tensor:

@@ -24,6 +24,7 @@ __all__ = [
     "flatten",
     "moveaxis",
     "permute",
+    "ravel",
     "reshape",
     "squeeze",
     "swapaxes",
@@ -91,6 +92,11 @@ def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1, name: str | Non
     return named(with_shape(x, [*shape[:start], math.prod(shape[start:stop]), *shape[stop:]]), name)
 
 
+def ravel(input: Tensor) -> Tensor:
+    """All elements in one vector."""
+    return flatten(input)
+
+
 @keywords(input="x", dim="axis", sizes="shape")
 def unflatten(x: Tensor, axis: int, shape: Any, name: str | None = None) -> Tensor:
     """Cut one axis into several, one of whose lengths may be -1."""
@@ -147,11 +153,10 @@ def transpose(x: Tensor, perm: Any, name: str | int | None = None) -> Tensor:
 swapaxes = transpose
 
 
-@keywords(input="x")
 @separate_lengths
-def permute(x: Tensor, dims: Any) -> Tensor:
+def permute(input: Tensor, dims: Any) -> Tensor:
     """As `transpose`, with the axes in a list or one by one."""
-    return transpose(x, dims)
+    return transpose(input, dims)
 
 
 def move_axis(x: Tensor, source: int, destination: int) -> Tensor:

@@ -85,7 +85,7 @@ def as_ints(value: Any) -> tuple[int, ...]:
 
 def separate_lengths(function: _Function) -> _Function:
     """Also accept the shape as separate arguments, as in `zeros(2, 3)` and `x.reshape(-1, 1)`."""
-    first = 1 if function.__code__.co_varnames[0] == "x" else 0
+    first = 1 if function.__code__.co_varnames[0] in ("x", "input") else 0
 
     @functools.wraps(function)
     def either_form(*args: Any, **kwargs: Any) -> Any:
