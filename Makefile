@@ -2,13 +2,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test test-paddle record-paddle lint bench clean
 
 demo: .venv/.installed
 	$(BIN)/launch --nproc 2 examples/digits.py
 
 test: .venv/.installed-dev
 	$(BIN)/python -m pytest
+
+test-paddle: $(PEERS)/.installed
+	$(PEERS)/bin/python -m pytest tests/differential
+	FRAMEWORK=paddle $(PEERS)/bin/python -m pytest --confcutdir tests/conformance tests/conformance
+
+record-paddle: $(PEERS)/.installed
+	$(PEERS)/bin/python -m pytest tests/differential --record
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -55,13 +55,16 @@ def command_for(framework: str, ranks: int, peers: str, folder: str) -> list[str
     ]
 
 
-def run_job(framework: str, names: list[str], ranks: int, peers: str) -> dict[str, float]:
+def run_job(framework: str, names: list[str], ranks: int, peers: str, device: str) -> dict[str, float]:
     """Every framework gets the same threads, and talks over loopback."""
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "seconds.json")
         command = [*command_for(framework, ranks, peers, folder), str(report), *names]
+        loopback = "lo0" if sys.platform == "darwin" else "lo"
         settings = dict.fromkeys(THREAD_VARIABLES, str(share_of_cores(ranks))) | {
-            "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+            "GLOO_SOCKET_IFNAME": loopback,
+            "NCCL_SOCKET_IFNAME": loopback,
+            "BENCHMARK_DEVICE": device,
             "BENCHMARK_FRAMEWORK": framework,
             "BENCHMARK_STARTED_AT": repr(time.time()),
         }
@@ -90,7 +93,7 @@ def race(options: argparse.Namespace) -> dict[str, dict[str, float]]:
             # Compiling changes nothing but the steps. The first step comes last, when caches are warm.
             jobs = [[*BATCH]] if framework == "torch.compile" else [[*BATCH, *MESSAGE_BYTES], [FIRST_STEP]]
             for names in filter(None, ([name for name in job if name in options.workloads] for job in jobs)):
-                for name, seconds in run_job(framework, names, options.nproc, options.peers).items():
+                for name, seconds in run_job(framework, names, options.nproc, options.peers, options.device).items():
                     times[name][framework].append(seconds)
                     print(f"round {round_number + 1}: {framework}, {name}: {seconds * 1e3:.4g} ms", file=sys.stderr)
     return {name: {who: statistics.median(runs) for who, runs in row.items()} for name, row in times.items()}
@@ -128,12 +131,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", default=sys.executable, help="a Python that has torch and paddlepaddle")
     parser.add_argument("--nproc", type=int, default=2)
+    parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu", help="the bars are for CPUs")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--frameworks", nargs="+", choices=FRAMEWORKS, default=list(FRAMEWORKS))
     parser.add_argument("--workloads", nargs="+", choices=[*BATCH, *MESSAGE_BYTES, FIRST_STEP], default=list(BARS))
     options = parser.parse_args()
     compile_sources()
-    bars_met = report(race(options), options.frameworks, has_bars=options.nproc == 2)
+    bars_met = report(race(options), options.frameworks, has_bars=(options.nproc, options.device) == (2, "cpu"))
     return 0 if report_import() and bars_met else 1
 
 

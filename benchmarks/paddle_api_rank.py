@@ -42,5 +42,6 @@ def reducer(floats: int) -> Callable[[], Any]:
     return lambda: dist.all_reduce(tensor)
 
 
+paddle.set_device("gpu" if workloads.ON_GPU else "cpu")
 dist.init_parallel_env()
-workloads.serve(dist.get_rank(), trainer, reducer)
+workloads.serve(dist.get_rank(), trainer, reducer, paddle.device.synchronize)

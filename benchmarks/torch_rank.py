@@ -1,4 +1,4 @@
-"""One rank of the benchmark, for PyTorch DDP on Gloo with its fastest settings."""
+"""One rank of the benchmark, for PyTorch DDP with its fastest settings."""
 
 from __future__ import annotations
 
@@ -15,6 +15,9 @@ import torch.distributed as dist
 import workloads
 from torch import nn
 
+GPUS = torch.cuda.device_count() if workloads.ON_GPU else 0
+DEVICE = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % GPUS) if workloads.ON_GPU else torch.device("cpu")
+
 
 def causal_attention(*parts: torch.Tensor) -> torch.Tensor:
     heads_first = [part.transpose(1, 2) for part in parts]
@@ -22,17 +25,22 @@ def causal_attention(*parts: torch.Tensor) -> torch.Tensor:
 
 
 def as_tensor(array: np.ndarray) -> torch.Tensor:
-    tensor = torch.from_numpy(array)
+    tensor = torch.from_numpy(array).to(DEVICE)
     return tensor.contiguous(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
 
 
 KIT = models.Kit(
-    nn, nn.Module, functools.partial(nn.Conv2d, bias=False), nn.BatchNorm2d, causal_attention, torch.arange
+    nn,
+    nn.Module,
+    functools.partial(nn.Conv2d, bias=False),
+    nn.BatchNorm2d,
+    causal_attention,
+    functools.partial(torch.arange, device=DEVICE),
 )
 
 
 def trainer(name: str) -> Callable[[], None]:
-    net = models.build(name, KIT).to(memory_format=torch.channels_last)
+    net = models.build(name, KIT).to(DEVICE, memory_format=torch.channels_last)
     model = nn.parallel.DistributedDataParallel(net, gradient_as_bucket_view=True)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3, fused=True)
     data = itertools.cycle([tuple(map(as_tensor, batch)) for batch in workloads.batches(name, dist.get_rank())])
@@ -51,10 +59,13 @@ def trainer(name: str) -> Callable[[], None]:
 
 
 def reducer(floats: int) -> Callable[[], Any]:
-    tensor = torch.zeros(floats)
+    tensor = torch.zeros(floats, device=DEVICE)
     return lambda: dist.all_reduce(tensor)
 
 
-dist.init_process_group("gloo")
-workloads.serve(dist.get_rank(), trainer, reducer)
+if workloads.ON_GPU:
+    torch.cuda.set_device(DEVICE)
+    torch.backends.cudnn.benchmark = True
+dist.init_process_group("nccl" if int(os.environ["WORLD_SIZE"]) <= GPUS else "gloo")  # NCCL cannot share a GPU.
+workloads.serve(dist.get_rank(), trainer, reducer, torch.cuda.synchronize)
 dist.destroy_process_group()

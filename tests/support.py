@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -13,6 +14,7 @@ import numpy as np
 import oarlock as ol
 from oarlock import nn
 from oarlock.core.op import kernels
+from oarlock_launch import mpiexec
 
 ROOT = Path(__file__).resolve().parent.parent
 LAUNCH = str(Path(sys.executable).with_name("launch"))
@@ -36,6 +38,16 @@ def run(*command, timeout=90, env=None, **options):
         env=os.environ | (env or {}),
         **options,
     )
+
+
+def run_rank_tests(ranks, transport, options=(), env=None):
+    """tests/ranks, with pytest-mpi under plain mpiexec. The first rank to fail ends the job."""
+    command = ["-m", "mpi4py", "-m", "pytest", "-xq", "--with-mpi", "-p", "no:cacheprovider", *options, "tests/ranks"]
+    settings = mpiexec.environment(ranks, None) | {"OARLOCK_TRANSPORT": transport, "OARLOCK_TIMEOUT": "120"}
+    starter = mpiexec.local_starter(mpiexec.find(), ranks)
+    job = run(*starter, sys.executable, *command, env=settings | (env or {}), cwd=ROOT, timeout=280)
+    assert job.returncode == 0, job.stdout[-8000:] + job.stderr[-2000:]
+    assert len(re.findall(r"\d\d+ passed", job.stdout)) == ranks
 
 
 def write_script(folder, body, prelude=PRELUDE):

@@ -191,7 +191,7 @@ def test_cifar_runs_no_code_and_refuses_other_files(tmp_path):
     def batch(data):
         return {"test_batch": pickle.dumps({b"data": data, b"labels": [1]})}
 
-    cases = {"would run .*mkdir": batch(MakesFolder()), "array of .O": batch(np.array([None])), "no member": {}}
+    cases = {"asks for .*mkdir": batch(MakesFolder()), "dtype .O": batch(np.array([None])), "no member": {}}
     for words, members in (cases | {"reshape": batch(pixels(2, 3072))}).items():
         with pytest.raises(ValueError, match=words):
             datasets.Cifar10(archive(tmp_path / "bad.tgz", members), "test")

@@ -31,11 +31,16 @@ def alone() -> Channel:
     return Channel(Alone(), [0], 0)
 
 
+def claim_rank_for(process: int) -> bool:
+    """Whether this rank's place in the job is that process's. The first claim holds, also for children."""
+    return os.environ.setdefault(_OWNER, str(process)) == str(process)
+
+
 def join_job() -> Job:
     """Connect to the other ranks. Call it once, and only where the environment shows more than one."""
     expected, timeout = environment.placement(), environment.timeout()
     shared = environment.wants_shared_memory()
-    if os.environ.setdefault(_OWNER, str(os.getpid())) != str(os.getpid()):
+    if not claim_rank_for(os.getpid()):
         raise RuntimeError(
             f"This process is a child of rank {expected.rank}, whose place in the job it has inherited. To train "
             "or evaluate in a subprocess, start that with `launch`, e.g. launch --nproc 1 script.py"

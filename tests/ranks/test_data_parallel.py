@@ -80,6 +80,7 @@ def test_state_dicts_fit_the_wrapped_and_the_bare_model():
 
 
 @several_ranks
+@pytest.mark.skipif(ol.get_device() != "cpu", reason="the host's kernels do so")
 def test_gradients_are_written_straight_into_buckets_that_start_during_backward(monkeypatch):
     model, events = ol.DataParallel(mlp(784, 512, 512, 10)), []
     assert model.group_indices == [[0], [1, 2, 3, 4, 5]] and model.parameters()[0].grad is None

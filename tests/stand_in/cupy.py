@@ -66,7 +66,9 @@ def _inner(value, allows_host=False):
 def _outer(value):
     if isinstance(value, np.ndarray | np.generic):
         return ndarray(np.asarray(value))
-    return type(value)(map(_outer, value)) if type(value) in (list, tuple) else value
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_outer, value))
+    return value
 
 
 def _forward(name, function):
@@ -155,6 +157,9 @@ class ndarray:
         """With a host address, so that any MPI can play one that takes GPU memory."""
         return self._host.__array_interface__ | {"stream": None}
 
+    def __dlpack__(self, stream=None, **options):
+        return self._host.__dlpack__(**options)
+
     def __dlpack_device__(self):
         return 2, int(os.environ.get("STAND_IN_DEVICE", "0"))
 
@@ -207,6 +212,9 @@ class ndarray:
         return repr(self.get())
 
 
+_BITWISE = ("and", "or", "xor", "lshift", "rshift")
+
+
 def _operator(name):
     def method(self, *others):
         if any(isinstance(other, list | tuple) for other in others):
@@ -225,7 +233,7 @@ def _conversion(convert):
     return method
 
 
-for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"):
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", *_BITWISE):
     for _form in ("", "r", "i"):
         setattr(ndarray, f"__{_form}{_name}__", _operator(f"__{_form}{_name}__"))
 for _name in ["eq", "ne", "lt", "le", "gt", "ge", "neg", "pos", "abs", "invert"]:

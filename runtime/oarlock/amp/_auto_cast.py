@@ -22,6 +22,13 @@ _OPS_BEHIND = {
     "matmul": ("matmul", "linear"),
     "einsum": ("matmul",),
     "pow": ("pow", "elementwise_pow"),
+    "pnorm": ("p_norm",),
+    "binary_cross_entropy_with_logits": ("log_sigmoid",),
+    "pool2d": ("largest_tap", "weighted_taps"),
+    **{f"conv{axes}d": ("convolution",) for axes in (1, 2, 3)},
+    **{f"conv{axes}d_transpose": ("convolution_input_gradient",) for axes in (1, 2, 3)},
+    **{f"{kind}_interp": ("weighted_taps",) for kind in ("nearest", "linear", "bilinear", "bicubic", "trilinear")},
+    **{f"{kind}_norm": ("standardize",) for kind in ("batch", "layer", "group", "instance", "rms")},
 }
 
 
@@ -67,7 +74,8 @@ class _Policy:
     def __call__(self, op: Op, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         # float64 was asked for on purpose, and a cast view would stop being one.
         present = {tensor.dtype for tensor in inputs if tensor.dtype == float32 or is_half(tensor.dtype)}
-        if not present or op.precision is Precision.KEEP or op.kind is Kind.VIEW:
+        keeps = op.precision is Precision.KEEP and op.name not in self._full and op.name not in self._low
+        if not present or keeps or op.kind is Kind.VIEW:
             return inputs
         dtype = self._dtype_for(op, present)
         return [astype(tensor, dtype) if tensor.dtype in present else tensor for tensor in inputs]

@@ -43,7 +43,7 @@ class _Stage(enum.Enum):
 def _unscale(optimizer: Optimizer, scale: float) -> bool:
     """Divide the gradients by `scale`, and return whether all are finite."""
     verdicts: dict[Place, list[Array]] = {}
-    for parameter in optimizer._parameter_list:
+    for parameter in optimizer._all_parameters:
         leaf, place = parameter._leaf, parameter.place
         if leaf is None or not leaf.filled or parameter._stop_gradient:
             continue
@@ -134,7 +134,7 @@ class GradScaler:
 
     def minimize(self, optimizer: Optimizer, loss: Tensor | None = None) -> None:
         """`step` and `update`, for the gradients that `loss.backward()` has left."""
-        lacks_gradients = all(parameter.grad is None for parameter in optimizer._parameter_list)
+        lacks_gradients = all(parameter.grad is None for parameter in optimizer._all_parameters)
         if loss is not None and not loss.stop_gradient and lacks_gradients:
             raise RuntimeError("minimize applies existing gradients, and there are none. Call loss.backward() first.")
         self.step(optimizer)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.dtypes import as_dtype
-from ..core.place import CPU, Place
+from ..core.place import CPU, Place, moved
 from ..core.tensor import Tensor, wrap
 from ..ops.creation import to_tensor
 from ..ops.joining import stack
@@ -75,7 +75,10 @@ def _rows_at_once(dataset: Any, indices: Sequence[Any]) -> list[Any] | None:
     size = len(dataset.tensors[0])
     if not -size <= min(indices) <= max(indices) < size:  # Not every array library would say so.
         raise IndexError(f"The dataset has {size} samples, so it has no index {max(indices, key=abs)}.")
-    return [wrap(field._data[rows]) if isinstance(field, Tensor) else field[rows] for field in dataset.tensors]
+    return [
+        wrap(field._data[moved(rows, field.place)]) if isinstance(field, Tensor) else field[rows]
+        for field in dataset.tensors
+    ]
 
 
 def _holds_numbers(field: object) -> bool:

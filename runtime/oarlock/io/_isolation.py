@@ -68,13 +68,13 @@ class Inheritance:
         self._die_with_parent()
         _leave_signals_to_parent()
         if environment.placement().launched:
-            os.environ.setdefault(job._OWNER, str(self._parent))  # Even if the parent has not joined yet.
+            job.claim_rank_for(self._parent)  # Even if the parent has not joined yet.
             _leave_job()
         for descriptor, position in self._positions.items():
             _unshare_position(descriptor, position)
         os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
         self._libraries.limit(limits=1)
-        threads._threads = 1
+        threads.use_one_thread()
         vars(mode).update(vars(type(mode)()))  # Not the recording or autocast under which the pass began.
         set_device("cpu")
         keep_freed_memory()

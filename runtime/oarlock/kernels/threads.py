@@ -22,6 +22,11 @@ def thread_count() -> int:
     return _threads
 
 
+def use_one_thread() -> None:
+    global _threads
+    _threads = 1
+
+
 def share_cores(ranks_on_host: int) -> None:
     """Take this rank's share of the cores, unless the user or the launcher has set a number of threads."""
     global _threads

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from ..core.dtypes import finfo, is_floating
 from ..core.op import Kind, Precision, op
-from ..core.place import Array, Namespace, place_of
+from ..core.place import Array, Namespace
 from ..core.samples import Sample, floats, positives, shares
 from ..core.tensor import Tensor, require_tensor
 from ..kernels import activations
@@ -197,8 +195,13 @@ def _(dy: Tensor, out: Tensor) -> Tensor:
 @op(infer=like_input, kind=Kind.ELEMENTWISE, samples=ANY, kernel=activations.erf)
 def _erf(xp: Namespace, x: Array) -> Array:
     """The error function."""
-    # Array libraries leave it to SciPy, so the reference asks Python, on the host.
-    return xp.asarray(np.frompyfunc(math.erf, 1, 1)(place_of(x)._to_host(x)), x.dtype)
+    # Array libraries leave it to SciPy. This series has no negative term, so nothing cancels. Past 6, erf is 1.
+    near = xp.clip(x.astype("float64"), -6, 6)
+    twice_squared, series = 2 * near * near, xp.ones_like(near)
+    for odd in range(201, 1, -2):
+        series = series * twice_squared / odd + 1
+    values = series * near * xp.exp(-near * near) * (2 / math.sqrt(math.pi))
+    return xp.where(xp.abs(near) == 6, near / 6, xp.clip(values, -1, 1)).astype(x.dtype)
 
 
 @_erf.gradient("x")

@@ -151,6 +151,8 @@ def embedding(
     if require_tensor(weight, "embedding").ndim != 2:
         raise ValueError(f"embedding needs a table of shape [ids, features], not {weight._spec()}.")
     padding = padding_row(padding_idx, weight.shape[0])
+    if sparse:
+        weight._has_sparse_gradient = True  # type: ignore[attr-defined]  # For Adam's lazy_mode.
     if max_norm and weight.size and ids.size:
         _shorten_rows(weight, ids, max_norm, norm_type)
     return named(_lookup(weight, ids, padding, bool(scale_grad_by_freq)), name)

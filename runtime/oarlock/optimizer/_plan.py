@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from oarlock_comm.jit import Lazy
 
 from ..core.op import kernels, quiet_context
-from ..core.place import Array, Namespace, namespace_of
+from ..core.place import Array, Namespace, namespace_of, place_of
 from ..kernels.updates import FlatRange
 from ._groups import Entry, working_dtype
 
@@ -19,8 +21,12 @@ class Rule(NamedTuple):
     reference: Callable[[Namespace, Sequence[Array], Settings], None]
     loop: Lazy | None = None
 
-    def loop_for(self, row: Sequence[Array]) -> Lazy | None:
-        return self.loop if kernels.enabled and FlatRange.serves(row) else None
+    def range_for(self, row: Sequence[Array]) -> Any:
+        """The class that runs `loop` on such arrays, or None if only the reference can."""
+        if self.loop is None or not kernels.enabled:
+            return None
+        kind: Any = FlatRange if type(row[0]) is np.ndarray else place_of(row[0])._kernels.get("optimizer steps")
+        return kind if kind is not None and kind.serves(row) else None
 
 
 class Plan:
@@ -31,15 +37,15 @@ class Plan:
         self._ids = list(map(id, arrays))  # `_rows` keeps them alive, so no id is reused.
         self._rows = [[*arrays[2 * k : 2 * k + 2], *(entry.state or ())] for k, entry in enumerate(entries)]
         self._singly: list[tuple[int, Entry, Rule]] = []
-        together: dict[tuple[Lazy, str], list[int]] = {}
+        together: dict[tuple[Any, Lazy | None, str], list[int]] = {}
         for member, (entry, row, rule) in enumerate(zip(entries, self._rows, rules, strict=True)):
-            if (loop := rule.loop_for(row)) is not None:
-                together.setdefault((loop, row[0].dtype.char), []).append(member)
+            if (kind := rule.range_for(row)) is not None:
+                together.setdefault((kind, rule.loop, row[0].dtype.char), []).append(member)
             else:
                 self._singly.append((member, entry, rule))
         self._together = [
-            (loop, FlatRange([self._rows[member] for member in members]), members)
-            for (loop, _), members in together.items()
+            (loop, kind([self._rows[member] for member in members]), members)
+            for (kind, loop, _), members in together.items()
         ]
 
     def is_for(self, arrays: list[Array]) -> bool:
@@ -59,8 +65,8 @@ def _update_one(entry: Entry, row: list[Array], rule: Rule, settings: Settings) 
     if entry.master is not None and entry.master_version != entry.parameter.inplace_version:
         entry.master = entry.current_master()
     wide = [array.astype(dtype, copy=False) for array in (weight if entry.master is None else entry.master, *others)]
-    if (loop := rule.loop_for(wide)) is not None:
-        FlatRange([wide]).update(loop, [settings])
+    if (kind := rule.range_for(wide)) is not None:
+        kind([wide]).update(rule.loop, [settings])
     else:
         rule.reference(namespace_of(weight), wide, settings)
     for stored, result in zip((weight, *row[2:]), (wide[0], *wide[2:]), strict=True):

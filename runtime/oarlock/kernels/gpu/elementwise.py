@@ -40,7 +40,9 @@ KERNEL gelu_gradient(T* dx, Index count, const T* dy, const T* x, Index approxim
     }
 }
 
-KERNEL relu_gradient(T* dx, Index count, const T* dy, const T* y) { EACH_IN_GRID(i, count) dx[i] = y[i] > 0 ? dy[i] : 0; }
+KERNEL relu_gradient(T* dx, Index count, const T* dy, const T* y) {
+    EACH_IN_GRID(i, count) dx[i] = y[i] > 0 ? dy[i] : 0;
+}
 
 // Philox 4x64 with ten rounds. Each counter gives eight draws of 24 bits, in NumPy's order.
 KERNEL keep_mask(bool* keep, Index count, double drop, const unsigned long long* state) {

@@ -3,66 +3,25 @@
 from __future__ import annotations
 
 import io
-import pickle
-import re
 import tarfile
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 
+from ..._files._arrays import Source
+from ..._files._unpickle import unpickle
 from ._download import PathLike, locate
 from ._images import LabelledImages
 
 _SHAPE = (3, 32, 32)
-_NUMPY_NAMES = ("_frombuffer", "_reconstruct", "dtype", "ndarray", "scalar")
-
-
-class _Call:
-    """Stands in for whatever a pickle would build with NumPy, and only notes the arguments."""
-
-    def __init__(self, *arguments: Any) -> None:
-        self.arguments = arguments
-
-    def __setstate__(self, state: Any) -> None:
-        self.state = state
-
-    def values(self) -> np.ndarray:
-        """The array or the scalar, which must be of integers."""
-        if hasattr(self, "state"):
-            _, shape, dtype, is_fortran, data = self.state
-        elif isinstance(self.arguments[0], _Call):
-            (dtype, data), shape, is_fortran = self.arguments, (), False
-        else:
-            data, dtype, shape, is_fortran = *self.arguments[:3], self.arguments[3] == "F"
-        code = "".join(
-            text if isinstance(text, str) else text.decode() for text in (dtype.state[1], dtype.arguments[0])
-        )
-        if not re.fullmatch("[<>|][iu][1248]", code):
-            raise ValueError(f"it holds an array of {code}")
-        return np.frombuffer(data, code).reshape(shape, order="F" if is_fortran else "C")
-
-
-class _Unpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        if module.partition(".")[0] == "numpy" and name in _NUMPY_NAMES:
-            return type(name, (_Call,), {})  # A new class, since a pickle can set attributes on what it gets.
-        if (module, name) == ("_codecs", "encode"):  # How Python 3 writes bytes in the old protocols.
-            return lambda text, _: text.encode("latin1")
-        raise pickle.UnpicklingError(f"it would run {module}.{name}")
-
-
-def _integers(value: Any) -> np.ndarray:
-    if isinstance(value, _Call):
-        return value.values()
-    return np.array([int(item.values() if isinstance(item, _Call) else item) for item in value], np.int64)
 
 
 def _read_batch(data: bytes) -> list[tuple[np.ndarray, int]]:
-    batch = _Unpickler(io.BytesIO(data), encoding="bytes").load()
+    batch = unpickle(Source(io.BytesIO(data)))
     batch = {key.decode() if isinstance(key, bytes) else key: value for key, value in batch.items()}
-    labels = _integers(batch["labels" if "labels" in batch else "fine_labels"]).tolist()
-    images = _integers(batch["data"]).reshape(len(labels), np.prod(_SHAPE)).astype(np.uint8)
+    labels = [int(label) for label in batch["labels" if "labels" in batch else "fine_labels"]]
+    images = np.asarray(batch["data"]).reshape(len(labels), np.prod(_SHAPE)).astype(np.uint8)
     return list(zip(images, labels, strict=True))
 
 
