@@ -167,7 +167,7 @@ def test_a_write_through_a_view_is_noticed():
         y.backward()
 
     y = x * 2
-    y[:1].add_(leaf([1]))
+    y.detach()[:1].add_(leaf([1]))
     with pytest.raises(RuntimeError, match="shares memory"):
         y.sum()
 
@@ -222,7 +222,7 @@ def test_a_copied_model_trains_by_itself(duplicate):
         (lambda: ol.to_tensor("seven"), TypeError, "real numbers"),
         (lambda: ol.ones([1, 1]).squeeze(0, 1), TypeError, "One argument too many"),
         (lambda: ol.ones([3]).__setitem__(..., ol.ones([2])), ValueError, r"shape \[2\] does not broadcast"),
-        (lambda: ol.ones([1], "uint8") > -1, ValueError, "uint8 cannot hold"),
+        (lambda: ol.ones([1], "uint8") + 300, ValueError, "uint8 cannot hold"),
         (lambda: ol.zeros([-2]), ValueError, "negative length"),
         (lambda: ol.ones([1], "float128"), TypeError, "not a supported dtype"),
         (lambda: ol.set_device("xpu"), ValueError, "Use one of: cpu"),

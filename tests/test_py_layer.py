@@ -71,10 +71,14 @@ def test_an_input_that_is_returned_keeps_its_own_history():
 
 def test_forward_may_work_in_place():
     x = leaf([1, 2])
-    h = x * 1
-    py_layer(lambda ctx, t: t.scale_(5), lambda ctx, dy: dy * 5)(h)
-    h.sum().backward()
-    assert_close(x.grad, [5, 5])
+    h, times_five = x * 1, py_layer(lambda ctx, t: t.scale_(5), lambda ctx, dy: dy * 5)
+    view = h[1:]
+    times_five(h)
+    (h.sum() + view.sum()).backward()
+    assert_close(x.grad, [5, 10])
+    times_five(view)
+    with pytest.raises(RuntimeError, match="shares memory"):
+        h.sum()
 
 
 def test_lists_keywords_constants_and_unused_outputs():

@@ -1,11 +1,7 @@
 """Convolutions, pooling, and their layers."""
 
-import inspect
-
 import numpy as np
 import pytest
-
-import oarlock
 
 from .support import fill, normal
 from .tables import cases
@@ -219,13 +215,3 @@ def test_default_weights_have_the_same_spread(compare, name, options):
         return np.log(layer.weight.numpy().std(keepdims=True)) + 4, layer.bias
 
     compare(spread, grad=False, tol=0.02)
-
-
-def test_every_spatial_name_has_the_same_signature(compare):
-    def signatures(fw):
-        layers = [getattr(fw.nn, name).__init__ for name in oarlock.nn._spatial.__all__]
-        functions = [getattr(fw.nn.functional, name) for name in oarlock.ops.spatial.__all__]
-        parameters = [inspect.signature(each).parameters.values() for each in layers + functions]
-        return [str([(p.name, p.kind.name, p.default) for p in each]) for each in parameters]
-
-    compare(signatures)

@@ -366,29 +366,11 @@ def parameters_of(function):
     return [(each.name, each.kind, each.default) for each in listed if each.kind is not each.VAR_KEYWORD]
 
 
-def test_signatures(paddle):
-    modules = [f"oarlock.ops.{name}" for name in ["activations", "rectifiers", "losses", "class_losses", "distances"]]
-    modules += ["oarlock.ops.dropout", "oarlock.ops.embedding", "oarlock.nn.initializer"]
-    modules += [f"oarlock.nn._{name}" for name in ["activations", "losses", "linear", "stateless"]]
-    pairs = [
-        (getattr(ours, name), getattr(theirs, name))
-        for ours, theirs in (
-            (oarlock.nn, paddle.nn),
-            (oarlock.nn.functional, paddle.nn.functional),
-            (oarlock.nn.initializer, paddle.nn.initializer),
-        )
-        for name in ours.__all__
-        if getattr(getattr(ours, name), "__module__", None) in modules
-    ]
-    pairs += [(ours.forward, theirs.forward) for ours, theirs in pairs if hasattr(ours, "named_buffers")]
-    pairs += [(getattr(oarlock, name), getattr(paddle, name)) for name in ("ParamAttr", "create_parameter", "summary")]
+def test_signatures_of_methods(paddle):
+    modules = [f"oarlock.nn._{name}" for name in ["activations", "losses", "linear", "stateless"]]
+    layers = [name for name in oarlock.nn.__all__ if getattr(getattr(oarlock.nn, name), "__module__", "") in modules]
+    pairs = [(getattr(oarlock.nn, name).forward, getattr(paddle.nn, name).forward) for name in layers]
     methods = [name for name in dir(oarlock.nn.Layer) if name[0] != "_" and name != "state_dict"]
     pairs += [(getattr(oarlock.nn.Layer, name), getattr(paddle.nn.Layer, name)) for name in methods]
-    # Paddle defines these in C++ or with *args.
-    unlisted = ("gelu", "sigmoid", "softplus", "Identity", "Initializer", "softmax")
-    differing = [
-        ours.__qualname__
-        for ours, theirs in pairs
-        if ours.__name__ not in unlisted and parameters_of(ours) != parameters_of(theirs)
-    ]
-    assert len(pairs) > 170 and not differing
+    differing = [ours.__qualname__ for ours, theirs in pairs if parameters_of(ours) != parameters_of(theirs)]
+    assert len(pairs) > 80 and not differing

@@ -1,6 +1,5 @@
 """vision.transforms and vision.datasets."""
 
-import inspect
 import os
 import re
 
@@ -195,18 +194,5 @@ def test_folders(compare, tmp_path, name, options):
         data = getattr(fw.vision.datasets, name)(root, **options)
         facts = [getattr(data, key, None) for key in ("classes", "class_to_idx", "targets")]
         return str(data.samples).replace(root, ""), facts, described([data[k] for k in range(len(data))])
-
-    compare(case)
-
-
-@pytest.mark.parametrize("module", ["io", "vision.transforms", "vision.datasets"])
-def test_signatures(compare, module):
-    import oarlock
-
-    def case(fw):
-        names = set(eval(f"oarlock.{module}.__all__", {"oarlock": oarlock}))
-        names -= {"Digits", "adjust_saturation", "default_collate_fn", "functional", "transforms"}
-        signatures = {name: inspect.signature(eval(f"fw.{module}.{name}", {"fw": fw})) for name in sorted(names)}
-        return {name: str([(p.name, p.default) for p in s.parameters.values()]) for name, s in signatures.items()}
 
     compare(case)

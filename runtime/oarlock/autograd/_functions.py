@@ -19,11 +19,14 @@ Tensors = Tensor | Sequence[Tensor]
 Seeds = Tensor | Sequence[Tensor | None] | None
 
 
-def backward(tensors: Tensors, grad_tensors: Seeds = None, retain_graph: bool = False) -> None:
+def backward(
+    tensors: Tensors, grad_tensors: Seeds = None, retain_graph: bool = False, *, dump_backward_graph_path: None = None
+) -> None:
     """Add the gradients of `tensors` to the `.grad` of every leaf behind them, in one pass.
 
     Each starts from its entry in `grad_tensors`, or from ones. Constants are skipped.
     """
+    _refuse_drawing(dump_backward_graph_path)
     keep_freed_memory()
     roots, seeds = _starts(tensors, grad_tensors, "backward", "grad_tensor")
     if roots:
@@ -43,11 +46,14 @@ def grad(
     only_inputs: bool = True,
     allow_unused: bool = False,
     no_grad_vars: Tensors | None = None,
+    *,
+    dump_backward_graph_path: None = None,
 ) -> list[Tensor | None]:
     """The gradients of `outputs` with respect to each of `inputs`. No `.grad` changes and no rank is asked.
 
     With `create_graph` the results can be differentiated again. No gradient flows through `no_grad_vars`.
     """
+    _refuse_drawing(dump_backward_graph_path)
     if not only_inputs:
         raise NotImplementedError("grad() supports only_inputs=True alone. Use backward() to fill every .grad.")
     roots, seeds = _starts(outputs, grad_outputs, "grad", "grad_outputs")
@@ -68,6 +74,11 @@ def grad(
     with set_grad_enabled(create_graph):
         # Cloned, because one gradient may have been handed to several inputs.
         return [None if result is None else slots.clone(result) for result in results]
+
+
+def _refuse_drawing(path: object) -> None:
+    if path is not None:
+        raise NotImplementedError("oarlock does not draw the backward graph. Leave out dump_backward_graph_path.")
 
 
 def _listed(value: object) -> Sequence[Any]:

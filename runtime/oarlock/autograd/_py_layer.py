@@ -95,6 +95,9 @@ class PyLayer:
                 return tensor.detach()
             if id(tensor) in changed and not tensor.is_leaf:  # Forward worked in place on this input.
                 context._saved = map_tensors(lambda each: each.detach() if each is tensor else each, context._saved)
+                version = tensor._shared_version()
+                version.views.pop(id(tensor), None)  # Its own views follow it, and a parent's history now raises.
+                version.history_changed_at = node.made_at
                 return _attached(tensor, node, index)
             return _attached(tensor.detach(), node, index)  # An alias, or a saved output would close a cycle.
 

@@ -129,6 +129,6 @@ def set_device(device: Place | str) -> Place:
     return _current
 
 
-def get_device() -> str:
-    """The name of the place for new tensors."""
-    return _current._device
+def get_device(input: Any = None) -> Any:
+    """The name of the place for new tensors. Given a tensor: the number of its GPU, or -1."""
+    return _current._device if input is None else int(input.place._device.partition(":")[2] or -1)

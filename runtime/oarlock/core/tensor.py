@@ -41,21 +41,12 @@ class Tensor:
     # What it is
 
     @property
-    def shape(self) -> list[int]:
-        return list(self._data.shape)
-
-    @property
     def dtype(self) -> DType:
         return self._data.dtype
 
     @property
     def ndim(self) -> int:
         return len(self._data.shape)
-
-    @property
-    def size(self) -> int:
-        """The number of elements."""
-        return self._data.size
 
     @property
     def place(self) -> Place:
@@ -83,9 +74,6 @@ class Tensor:
         if not self._data.shape:
             raise TypeError("A 0-d tensor has no length. Use item() to read its value.")
         return self._data.shape[0]
-
-    def __iter__(self) -> Iterator[Tensor]:
-        return (self[row] for row in range(len(self)))
 
     def __hash__(self) -> int:
         return id(self)
@@ -299,8 +287,11 @@ class Tensor:
         return moved(array, self.place)
 
     if TYPE_CHECKING:
+        shape: list[int]
+        size: int
 
         def __getattr__(self, name: str) -> Any: ...
+        def __iter__(self) -> Iterator[Tensor]: ...
         def __getitem__(self, key: object) -> Tensor: ...
         def __neg__(self) -> Tensor: ...
         def __invert__(self) -> Tensor: ...

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core.dtypes import DType, as_dtype, is_floating
 from ..core.op import Kind, Precision, op
-from ..core.place import CPU, Array, Namespace, Place, as_place, moved
+from ..core.place import CPU, Array, Namespace, Place, as_place, get_device, moved
 from ..core.samples import Sample, floats
 from ..core.tensor import Tensor, add_methods, wrap
 from .casting import astype, clone
@@ -157,6 +157,7 @@ add_methods(
         "cpu": cpu,
         "cuda": cuda,
         "device": property(lambda x: x.place),
+        "get_device": get_device,
         "is_cuda": property(lambda x: x.place.is_gpu_place()),
     }
 )
