@@ -59,6 +59,26 @@ def test_sums_and_products_accumulate_in_float32(half):
     assert bias.grad.tolist() == [4096, 4096]
 
 
+def test_the_library_s_own_work_is_not_lowered():
+    w, x = parameter(0), ol.ones([2])
+    optimizer = ol.optimizer.SGD(1, [w], grad_clip=nn.ClipGradByGlobalNorm(1))
+    (w * 1e6).sum().backward()
+    with amp.auto_cast(level="O2", use_promote=False):
+        optimizer.step()
+        x.scale_(1.0001)
+        assert amp.GradScaler().scale(ol.ones([])).item() == 65536 and ol.grad(w.sum(), w)[0].dtype == ol.float32
+        assert ol.to_tensor([-300, 300], "float16").var(unbiased=False).item() == 90000
+    assert_close(ol.concat([w, x]), [-1, 1.0001, 1.0001], 1e-6)
+
+
+def test_a_parameter_in_two_optimizers_is_unscaled_once():
+    w, scaler = parameter(0), amp.GradScaler()
+    scaler.scale(w.sum()).backward()
+    for optimizer in (ol.optimizer.SGD(1, [w]), ol.optimizer.SGD(1, [{"params": [w]}])):
+        scaler.step(optimizer)
+    assert w.item() == -2
+
+
 def test_bad_options_are_named():
     for options, complaint in [
         ({"level": "02"}, "with a letter O"),

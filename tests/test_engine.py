@@ -243,3 +243,35 @@ def test_overflow_and_division_by_zero_are_silent():
     y = ol.log(x) + x * x
     y.backward()
     assert y.tolist() == [-np.inf, np.inf] and x.grad[0].item() == np.inf
+
+
+def test_higher_derivatives_follow_the_graph_as_forward_built_it():
+    x = leaf([1, 2])
+    h = x * 2
+    z = (h**3).sum()
+    h.stop_gradient = True
+    ol.grad(z, x, create_graph=True)[0].sum().backward()
+    assert_close(x.grad, [48, 96])
+
+
+@pytest.mark.parametrize("change", [lambda t: t.clip(0, 5), lambda t: t**2, lambda t: t.log() * t])
+def test_a_part_can_be_replaced_by_a_function_of_itself(change):
+    x, twin = leaf([[1, 2, 3], [4, 5, 6]]), leaf([[1, 2, 3], [4, 5, 6]])
+    h = x * 1
+    for _ in range(2):
+        h[:, 0::2] = change(h[:, 0::2] + 0) + change(h[:, 0::2])
+    h.sum().backward()
+    (twin[:, 1].sum() + (2 * change(2 * change(twin[:, 0::2]))).sum()).backward()
+    assert_close(x.grad.nan_to_num(), twin.grad.nan_to_num())
+
+
+def test_a_view_keeps_its_hooks_when_its_parent_is_written_but_not_when_it_is():
+    x = leaf([1, 2, 3])
+    h = x * 1
+    view = h[:2]
+    view.register_hook(lambda gradient: gradient * 10)
+    h[2] = 0
+    view.sum().backward(retain_graph=True)
+    assert_close(x.grad, [10, 10, 0])
+    view.scale_(2).sum().backward()
+    assert_close(x.grad, [30, 30, 0])

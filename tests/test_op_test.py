@@ -49,6 +49,9 @@ ORDER = np.argsort(-X)[:, :2]
     [
         (case("elementwise_sub", {"Y": Y, "X": X}, {"Out": X - Y}), ["X", "Y"]),
         (case("elementwise_add", {"X": X, "Y": ROW}, {"Out": X + ROW[:, None]}, axis=0), ["Y"]),
+        (case("elementwise_sub", {"Y": ROW, "X": X}, {"Out": X - ROW[:, None]}, axis=0), ["Y"]),
+        (case("sum", {"X": [("a", X), ("b", Y)]}, {"Out": X + Y}), ["a"]),
+        (case(lambda x: x.astype("float32") * 2, {"X": X}, {"Out": X * 2}), ["X"]),
         (case("matmul_v2", {"X": X, "Y": Y}, {"Out": X @ Y.T}, trans_x=False, trans_y=True), ["X", "Y"]),
         (case("reduce_sum", {"X": X}, {"Out": X.sum(1, keepdims=True)}, dim=[1], keep_dim=True), ["X"]),
         (case("softmax", {"X": X}, {"Out": np.exp(X) / np.exp(X).sum(0)}, axis=0), "X"),
@@ -71,6 +74,30 @@ def test_wrong_outputs_fail_unless_they_are_left_out():
     test.check_output(no_check_set=["Indices"])
     with pytest.raises(AssertionError, match=r"shape \[\], not \[1\]"):
         case("mean", {"X": X}, {"Out": X.mean().reshape(1)}).check_output()
+    with pytest.raises(AssertionError, match="dtype int64, not float32"):
+        case("argmax", {"X": X}, {"Out": np.float32(X.argmax())}).check_output()
+    with pytest.raises(AssertionError):
+        case("abs", {"X": np.int64(2**60)}, {"Out": np.int64(2**60 + 1)}).check_output()
+    with pytest.raises(ValueError, match="no output to check"):
+        case("abs", {"X": X}, {}).check_output()
+
+
+def test_given_gradients_are_those_of_the_mean():
+    test = case("square", {"X": X}, {"Out": X * X})
+    test.check_grad(["X"], "Out", user_defined_grads=[2 * X / X.size])
+    with pytest.raises(AssertionError):
+        test.check_grad(["X"], "Out", user_defined_grads=[2 * X])
+
+
+def test_a_rule_may_change_its_gradient_in_place_and_must_return_one_that_fits():
+    doubled, x, other = define_op(lambda xp, x: 2 * x), leaf([1, 1]), leaf([1, 1])
+    doubled.gradient("x")(lambda dy: dy.scale_(2))
+    (other * 1 + doubled(x)).sum().backward()
+    assert (x.grad.tolist(), other.grad.tolist()) == ([2, 2], [1, 1])
+    for rule, complaint in ((lambda dy: dy.numpy(), "must be a tensor"), (lambda dy: dy[:1], r"gave the shape \[1\]")):
+        doubled.gradient("x")(rule)
+        with pytest.raises((TypeError, ValueError), match=complaint):
+            doubled(x).sum().backward()
 
 
 @pytest.mark.parametrize("rule", [lambda dy, x: dy * x * 2.02, lambda dy, x: dy * x.flip(0) * 2, lambda dy: None])

@@ -180,6 +180,21 @@ def test_recompute_serves_closures_hooks_and_second_derivatives():
         assert_close(ours, plain)
 
 
+def test_second_derivatives_reach_a_recomputed_block_s_intermediates():
+    inner = []
+
+    def block(t):
+        inner.append(t * 2)
+        return inner[-1] ** 3
+
+    (slope,) = ol.grad(
+        recompute(block, leaf([1]), offload_indices=[] if ol.get_device() != "cpu" else [0]),
+        inner[0],
+        create_graph=True,
+    )
+    assert ol.grad(slope, inner[0])[0].item() == 12
+
+
 def test_recompute_replays_under_the_forward_s_precision():
     def run(call):
         model = mlp(4, 8, 2)

@@ -57,6 +57,29 @@ def test_dlpack_shares_memory_both_ways():
         ol.from_dlpack(np.ones(1, "complex64"))
 
 
+def test_bfloat16_crosses_dlpack():
+    class Foreign:
+        def __init__(self, tensor):
+            self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
+
+    x = ol.to_tensor([1.5, 2], "bfloat16", "cpu")
+    twin = ol.from_dlpack(Foreign(x))
+    twin[1] = 3
+    assert twin.dtype == ol.bfloat16 and x.tolist() == [1.5, 3] and twin.data_ptr() == x.data_ptr()
+
+
+def test_arrays_of_any_class_keep_their_precision():
+    assert ol.to_tensor(np.ma.array([0.1])).dtype == ol.float64 and ol.to_tensor([0.1]).dtype == ol.float32
+
+
+def test_assigning_to_data_may_change_shape_and_dtype():
+    x = leaf([1])
+    x.sum().backward()
+    x.data = ol.ones([2], "float64")
+    x.sum().backward()
+    assert (x.grad.dtype, x.grad.tolist()) == (ol.float64, [1, 1])
+
+
 def test_to_takes_a_dtype_a_place_or_a_tensor():
     x = leaf([1.5])
     assert x.to(x.place) is x and x.to("float32", copy=True) is not x

@@ -45,6 +45,7 @@ from .ops.casting import *
 from .ops.contraction import *
 from .ops.creation import *
 from .ops.diagonals import *
+from .ops.dlpack import *
 from .ops.elementwise import *
 from .ops.gathering import *
 from .ops.in_place import *
@@ -52,7 +53,6 @@ from .ops.indexing import *
 from .ops.joining import *
 from .ops.logic import *
 from .ops.methods import *
-from .ops.moving import *
 from .ops.products import *
 from .ops.random import *
 from .ops.reductions import *

@@ -117,7 +117,10 @@ CASES = {
         ],
         X,
     ),
-    "type_as": (lambda fw, x: [x.type_as(fw.ones([1], "float64")), x.softmax(), x.softmax(dim=0)], X),
+    "type_as": (
+        lambda fw, x: [x.type_as(fw.ones([1], "float64")), x.softmax(), x[None].softmax(), x.softmax(dim=0)],
+        X,
+    ),
     "new": (
         lambda fw, x: [x.new_zeros(2, 3), x.new_ones([2], dtype="int32"), x.new_full([1], 2), x.new_empty([4]).shape],
         np.zeros(1),

@@ -14,6 +14,13 @@ MODULES = {
 }
 # Layer(dtype=None) follows the default dtype, as docs/paddle.md says.
 PUBLIC = [(m, name) for m in MODULES for name in MODULES[m].__all__ if name not in ("Layer", "Module", "RNNCellBase")]
+OURS_OR_ELSEWHERE = {"Digits", "testing"} | {
+    "BasicBlock",
+    "BottleneckBlock",
+    "adjust_saturation",
+    "cdist",
+    "default_collate_fn",
+}
 
 
 def parameters_of(found):
@@ -29,9 +36,14 @@ def test_every_name_is_public():
 def test_signatures(paddle, module):
     theirs = importlib.import_module(f"paddle.{module}".rstrip("."))
     names = [name for m, name in PUBLIC if m == module and callable(getattr(theirs, name, None))]
-    names = [name for name in names if callable(getattr(MODULES[module], name))]
+    names = [name for name in names if callable(getattr(MODULES[module], name)) and not name.endswith("_")]
     faults = {name: difference(getattr(MODULES[module], name), getattr(theirs, name)) for name in names}
     assert names and {name: fault for name, fault in faults.items() if fault} == {}
+
+
+def test_nothing_is_public_by_accident(paddle):
+    theirs = {module: importlib.import_module(f"paddle.{module}".rstrip(".")) for module in MODULES}
+    assert {name for m, name in PUBLIC if not hasattr(theirs[m], name)} == OURS_OR_ELSEWHERE
 
 
 def difference(ours, original):

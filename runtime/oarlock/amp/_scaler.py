@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from ..core.dtypes import float32, is_half
+from ..core.mode import without_autocast
 from ..core.op import quiet_context
 from ..core.place import Array, Place
 from ..core.tensor import Tensor, require_tensor, wrap
@@ -40,8 +41,9 @@ class _Stage(enum.Enum):
     STEPPED = enum.auto()
 
 
-def _unscale(optimizer: Optimizer, scale: float) -> bool:
-    """Divide the gradients by `scale`, and return whether all are finite."""
+def _unscale(optimizer: Optimizer, scale: float, done: Collection[Optimizer]) -> bool:
+    """Divide the gradients by `scale`, unless those `done` have, and return whether all are finite."""
+    unscaled = {id(parameter) for other in done for parameter in other._all_parameters}
     verdicts: dict[Place, list[Array]] = {}
     for parameter in optimizer._all_parameters:
         leaf, place = parameter._leaf, parameter.place
@@ -50,8 +52,9 @@ def _unscale(optimizer: Optimizer, scale: float) -> bool:
         if is_half(leaf.outputs[0][1]):  # Or the division would flush what the scale has just kept alive.
             leaf.convert(place, float32)
         gradient = leaf.value()
-        gradient *= 1 / scale
-        leaf.note_write()
+        if id(parameter) not in unscaled:
+            gradient *= 1 / scale
+            leaf.note_write()
         verdicts.setdefault(place, []).append(place._namespace.isfinite(gradient).all())
     return all(place._to_host(place._namespace.stack(flags)).all() for place, flags in verdicts.items())
 
@@ -86,6 +89,7 @@ class GradScaler:
         """Paddle scripts log this."""
         return wrap(np.array([self._factor], np.float32))
 
+    @without_autocast
     def scale(self, var: Tensor) -> Tensor:
         """The loss to call `backward` on, in at least float32."""
         require_tensor(var, "GradScaler.scale")
@@ -97,7 +101,7 @@ class GradScaler:
             return
         if optimizer in self._round:
             raise RuntimeError("This optimizer's gradients are already unscaled. Call step() and update() first.")
-        self._round[optimizer] = _Stage.UNSCALED, quiet_context().run(_unscale, optimizer, self._factor)
+        self._round[optimizer] = _Stage.UNSCALED, quiet_context().run(_unscale, optimizer, self._factor, self._round)
 
     def step(self, optimizer: Optimizer) -> None:
         """`optimizer.step()` with the true gradients, unless one of them is not finite."""
@@ -132,13 +136,14 @@ class GradScaler:
         if float(_LIMITS.tiny) <= self._factor * ratio <= float(_LIMITS.max):
             self._factor = float(np.float32(self._factor * ratio))
 
-    def minimize(self, optimizer: Optimizer, loss: Tensor | None = None) -> None:
-        """`step` and `update`, for the gradients that `loss.backward()` has left."""
-        lacks_gradients = all(parameter.grad is None for parameter in optimizer._all_parameters)
-        if loss is not None and not loss.stop_gradient and lacks_gradients:
+    def minimize(self, optimizer: Optimizer, loss: Tensor | None = None) -> tuple[list[Any], list[Any]]:
+        """`step` and `update`, for the gradients that `loss.backward()` has left. Returns what the optimizer's does."""
+        pairs = [(each, gradient) for each in optimizer._all_parameters if (gradient := each.grad) is not None]
+        if loss is not None and not loss.stop_gradient and not pairs:
             raise RuntimeError("minimize applies existing gradients, and there are none. Call loss.backward() first.")
         self.step(optimizer)
         self.update()
+        return [], [(parameter, parameter.grad) for parameter, _ in pairs]
 
     def is_enable(self) -> bool:
         return self._enable

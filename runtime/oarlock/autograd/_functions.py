@@ -101,7 +101,9 @@ def _starts(outputs: Tensors, given: Seeds, caller: str, argument: str) -> tuple
     roots, seeds = [], []
     for tensor, gradient in zip(tensors, gradients, strict=True):
         data = require_tensor(tensor, caller)._data
-        if gradient is not None and require_tensor(gradient, argument)._data.shape != data.shape:
+        if gradient is not None and require_tensor(gradient, argument)._data.size == data.size == 1:
+            gradient = gradient.reshape(data.shape)
+        if gradient is not None and gradient._data.shape != data.shape:
             raise ValueError(
                 f"{argument} has shape {gradient.shape}, but the tensor that {caller} starts from has shape "
                 f"{tensor.shape}. Pass a {argument} of that same shape, or leave it out to start from ones."

@@ -11,7 +11,7 @@ from ..core.mode import mode
 from ..core.nested import map_tensors, tensors_in
 from ..core.op import refuse_freed, refuse_overwritten
 from ..core.place import Array
-from ..core.tensor import Tensor
+from ..core.tensor import Tensor, attached
 from ._grad_mode import set_grad_enabled
 
 
@@ -98,17 +98,12 @@ class PyLayer:
                 version = tensor._shared_version()
                 version.views.pop(id(tensor), None)  # Its own views follow it, and a parent's history now raises.
                 version.history_changed_at = node.made_at
-                return _attached(tensor, node, index)
-            return _attached(tensor.detach(), node, index)  # An alias, or a saved output would close a cycle.
+                return attached(tensor, (node, index))
+            return attached(tensor.detach(), (node, index))  # An alias, or a saved output would close a cycle.
 
         outputs = map_tensors(joined, returned)
         context._constants = ()
         return outputs
-
-
-def _attached(tensor: Tensor, node: Node, index: int) -> Tensor:
-    tensor._edge, tensor._stop_gradient = (node, index), False
-    return tensor
 
 
 class _PyLayerNode(Node):
@@ -152,7 +147,7 @@ class _PyLayerNode(Node):
     def _with_history(self, saved: Tensor) -> Tensor:
         index = self.saved_outputs.get(id(saved))
         is_plain_output = index is not None and saved._stop_gradient and is_floating(saved.dtype)
-        return _attached(saved.detach(), self, index or 0) if is_plain_output else saved
+        return attached(saved.detach(), (self, index or 0)) if is_plain_output else saved
 
     def _per_input(self, returned: Any) -> list[Tensor | None]:
         name, lengths = self.layer.__name__, self.argument_lengths
@@ -162,6 +157,8 @@ class _PyLayerNode(Node):
         if len(values) == len(lengths):
             nested = zip(values, lengths, strict=True)
             values = [each for value, length in nested for each in _spread(value, length)]
+        if not any(self.edges[len(values) :]):  # Those at the end that want no gradient may be left out.
+            values += [None] * (len(self.edges) - len(values))
         if len(values) != len(self.edges):
             raise ValueError(
                 f"{name}.backward returned {len(values)} gradient(s), but forward took {len(self.edges)} tensor(s). "

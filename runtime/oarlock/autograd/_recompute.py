@@ -84,8 +84,8 @@ class _Block:
 
     def replay(self) -> None:
         started_at = tick()
-        inspect = functools.partial(self._unchanged_inputs, started_at)
-        inner_mode = {"grad_enabled": True, "is_replay": True, "scopes": self._scopes, "autocast": inspect}
+        check = functools.partial(self._check_inputs, started_at)
+        inner_mode = {"grad_enabled": True, "replay": check, "scopes": self._scopes, "autocast": self._autocast}
         outer_mode = {key: getattr(mode, key) for key in inner_mode}
         outer_draws = None if self._draws is None else get_rng_state()
         vars(mode).update(inner_mode)
@@ -105,23 +105,19 @@ class _Block:
         for twin, reference in zip(twins, self._holders, strict=True):
             holder = reference()
             if holder is not None and twin.saved is not None:
-                holder.update({name: map_tensors(_unversioned, twin.saved[name]) for name in _tensor_names(twin)})
+                holder.update({name: map_tensors(_bare, twin.saved[name]) for name in _tensor_names(twin)})
                 holder.block = None
 
-    def _unchanged_inputs(self, replayed_at: int, op: Op, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        """Stands where autocast does, to see all that the replay reads: that is more than forward saved."""
+    def _check_inputs(self, replayed_at: int, op: Op, inputs: Sequence[Tensor]) -> None:
+        """The replay reads more than forward saved, and all of it must be as it was."""
         for tensor in inputs:
             if tensor._version and tensor._version.written_at < replayed_at:
                 refuse_overwritten(tensor, self._ended_at, "a recomputed block", f"input to {op.name}")
-        return inputs if self._autocast is None else self._autocast(op, inputs)
 
 
-def _unversioned(saved: Tensor) -> Tensor:
-    """Writes that the replay made before saving it must not count as made after the first forward."""
-    bare = wrap(saved._data)
-    if not saved._stop_gradient:
-        bare._edge, bare._stop_gradient = saved._edge, False
-    return bare
+def _bare(saved: Tensor) -> Tensor:
+    """Without the replay's graph, and without its version: the replay's own writes came after the first forward."""
+    return wrap(saved._data)
 
 
 def _own_lists(value: Any) -> Any:
@@ -133,15 +129,19 @@ def recompute(
     *args: Any,
     use_reentrant: bool = True,
     preserve_rng_state: bool = True,
+    offload_indices: Sequence[int] = (),
     **kwargs: Any,
 ) -> Any:
     """`function(*args, **kwargs)`, keeping none of its intermediate results: backward runs it again for them.
 
     The second run draws the same random numbers, unless `preserve_rng_state` is false, and leaves running
-    statistics alone. `use_reentrant` picks between two mechanisms in Paddle. Here one serves both.
+    statistics alone. `use_reentrant` picks between two mechanisms in Paddle. Here one serves both. The
+    arguments in `offload_indices` are to wait in main memory, which holds only for those that are there already.
     """
     if not callable(function) or not isinstance(use_reentrant, bool):
         raise TypeError("recompute takes a layer or a function first, and True or False for use_reentrant.")
+    if not all(tensor.place.is_cpu_place() for tensor in tensors_in([args[index] for index in offload_indices])):
+        raise NotImplementedError("recompute does not move tensors off a GPU. Leave out offload_indices.")
     if not mode.grad_enabled or mode.recorder is not None:
         return function(*args, **kwargs)
     block = _Block(function, args, kwargs, preserve_rng_state)

@@ -51,8 +51,10 @@ class Origin(NamedTuple):
         parent, view = self.parent.detach(), self.view()
         assert view is not None
         parent._edge, parent._stop_gradient = source, False
+        hooks = view._edge and view._edge[0].hooks
         self.op._join_graph([parent], (False,), [view], self.attrs.copy())
         assert view._edge is not None
+        view._edge[0].hooks = hooks or None
         return view._edge
 
 

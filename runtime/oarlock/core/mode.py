@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from .place import Place, set_device
 
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
     from .graph import Scope
     from .op import Op
     from .tensor import Tensor
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class _Mode(threading.local):
@@ -21,13 +24,27 @@ class _Mode(threading.local):
         self.recorder: Callable[[Op, Sequence[Tensor], dict[str, Any]], Any] | None = None
         # Casts an op's inputs before it runs or is recorded.
         self.autocast: Callable[[Op, Sequence[Tensor]], Sequence[Tensor]] | None = None
-        # Whether a forward is running for the second time, for `recompute`, and must leave no trace.
-        self.is_replay = False
+        # Set while `recompute` runs a forward again, which must leave no trace. It is shown each op's inputs.
+        self.replay: Callable[[Op, Sequence[Tensor]], None] | None = None
         # Every graph node made now is stamped with these.
         self.scopes: tuple[Scope, ...] = ()
 
 
 mode = _Mode()
+
+
+def without_autocast(function: _Function) -> _Function:
+    """For code whose dtypes are its own business, wherever a user calls it."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        outer, mode.autocast = mode.autocast, None
+        try:
+            return function(*args, **kwargs)
+        finally:
+            mode.autocast = outer
+
+    return cast(_Function, call)
 
 
 def in_dynamic_mode() -> bool:

@@ -22,7 +22,7 @@ from .graph import Edge, Node, Shape, Spec, any_write_since
 from .mode import mode
 from .place import Array, Namespace, as_place, common_place, namespace_of, place_of
 from .samples import Sample
-from .tensor import Tensor, require_tensor, wrap
+from .tensor import Tensor, attached, require_tensor, wrap
 
 Kernel = Callable[..., Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -138,6 +138,8 @@ class Op:
 
     def __call__(self, *inputs: Tensor, **attrs: Any) -> Any:
         """Run or record the op. The result is a tensor, or a list if the reference returns one."""
+        if mode.replay is not None:
+            mode.replay(self, inputs)
         if mode.autocast is not None:
             inputs = tuple(mode.autocast(self, [require_tensor(tensor, self.name) for tensor in inputs]))
         arrays, stopped = [], []
@@ -340,10 +342,8 @@ class OpNode(Node):
         saved: Any = self.saved
         dy: Any = gradients[0] if len(gradients) == 1 else gradients
         differentiable = mode.grad_enabled
-        if differentiable and self.plan.saves_out:
-            out = saved["out"].detach()
-            out._edge, out._stop_gradient = (self, 0), False
-            saved = {**saved, "out": out}
+        if differentiable:
+            saved = self._with_histories(saved)
         native = kernels.enabled and not differentiable and mode.recorder is None and len(gradients) == 1
         on_device = None
         if native and type(dy._data) is not np.ndarray:
@@ -369,6 +369,17 @@ class OpNode(Node):
                         continue
             results[inputs] = function(dy, *[saved[name] for name in reads])
         return results
+
+    def _with_histories(self, saved: dict[str, Any]) -> dict[str, Any]:
+        """Each saved tensor as it stood in the graph during forward, whatever has become of it since."""
+        revived = {"out": attached(saved["out"].detach(), (self, 0))} if self.plan.saves_out else {}
+        for name, position in self.plan.tensors:
+            if isinstance(position, int):
+                revived[name] = attached(saved[name].detach(), self.edges[position])
+            else:
+                pairs = zip(saved[name], self.edges[position], strict=True)
+                revived[name] = tuple(attached(tensor.detach(), edge) for tensor, edge in pairs)  # type: ignore[assignment]
+        return saved | revived
 
     def free(self) -> None:
         # As in Paddle, `w * 2` computed once may feed many passes: it holds nothing from its forward.

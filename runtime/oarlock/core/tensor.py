@@ -110,15 +110,6 @@ class Tensor:
             *index
         )
 
-    def __dlpack__(self, **options: Any) -> Any:
-        """Share the memory with another library. Writes made there escape the version check."""
-        if not self._stop_gradient:
-            raise BufferError("A tensor that wants a gradient cannot be exported. Export its detach() instead.")
-        return self._data.__dlpack__(**options)
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return self._data.__dlpack_device__()
-
     def __bool__(self) -> bool:
         return bool(self.item())
 
@@ -144,12 +135,21 @@ class Tensor:
 
     @property
     def data(self) -> Tensor:
-        """`detach()`. Assigning to it is `set_value`."""
+        """`detach()`. Assigning to it copies values in, and takes their shape and dtype if those differ."""
         return self.detach()
 
     @data.setter
     def data(self, value: Tensor) -> None:
-        self.set_value(value)
+        if require_tensor(value, "Assigning to data")._spec() == self._spec():
+            self.set_value(value)
+            return
+        if self._leaf is not None and self._leaf.watcher is not None:
+            raise RuntimeError(
+                f"{self.name} is a parameter of a DataParallel. Change its shape or dtype before wrapping."
+            )
+        self._data, self._edge, self._leaf, self._version = value._data.copy(), None, None, Version()
+        self._version.bump()
+        self.stop_gradient = self._stop_gradient
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Copies and pickles hold the values and the marks, without graph or gradient."""
@@ -324,6 +324,15 @@ def wrap(array: Array, cls: type[Tensor] = Tensor) -> Tensor:
     return tensor
 
 
+def attached(tensor: Tensor, edge: Edge | None) -> Tensor:
+    """`tensor`, with `edge` as its history unless that is None."""
+    if edge is not None:
+        tensor._edge, tensor._stop_gradient = edge, False
+        if type(edge[0]) is Leaf:
+            tensor._leaf = edge[0]
+    return tensor
+
+
 def _restore(cls: type[Tensor], values: np.ndarray, place: Place, stop_gradient: bool) -> Tensor:
     tensor = wrap(place._namespace.asarray(values), cls)
     tensor._stop_gradient = stop_gradient
@@ -342,7 +351,7 @@ def as_array(data: object, dtype: DTypeLike | None, place: Place | str | None) -
             raise ValueError(f"A tensor needs rows of equal length: {error}") from None
         if host.dtype.kind not in "biuf" and not is_half(host.dtype):
             raise TypeError(f"A tensor holds real numbers, but this {type(data).__name__} holds {host.dtype}.")
-        if dtype is None and host.dtype == float64 and not isinstance(data, np.generic):
+        if dtype is None and host.dtype == float64 and not hasattr(data, "dtype"):
             dtype = as_dtype(None)
         data = host
     array: Array = data

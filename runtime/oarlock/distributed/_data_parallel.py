@@ -14,7 +14,7 @@ from ..core.dtypes import is_floating
 from ..core.graph import Edge, Node
 from ..core.mode import mode
 from ..core.nested import map_tensors, tensors_in
-from ..core.tensor import Tensor
+from ..core.tensor import Tensor, attached
 from ..nn import Layer
 from ..nn._layer import structure_changes
 from ._loss_scaling import scale_loss_within
@@ -181,9 +181,7 @@ def _marked(tensor: Tensor) -> Tensor:
     if not is_floating(tensor.dtype):
         return tensor
     source: Edge | None = None if tensor._stop_gradient else tensor._source()
-    alias = tensor.detach()
-    alias._edge, alias._stop_gradient = (_Marker([source], [tensor._spec()]), 0), False
-    return alias
+    return attached(tensor.detach(), (_Marker([source], [tensor._spec()]), 0))
 
 
 def _was_made_in(tensor: Tensor, call: Forward) -> bool:

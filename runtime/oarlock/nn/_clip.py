@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from ..autograd import no_grad
 from ..core.dtypes import is_half, wider
+from ..core.mode import without_autocast
 from ..core.op import quiet_context
 from ..core.tensor import Tensor
 from ..ops.arithmetic import add_n, clip
@@ -20,6 +21,7 @@ Pairs = Sequence[tuple[Tensor, Tensor]]
 
 
 class _Clip:
+    @without_autocast
     def __call__(self, params_grads: Pairs) -> Pairs:
         """The (parameter, gradient) pairs, with the gradients clipped."""
         with no_grad():

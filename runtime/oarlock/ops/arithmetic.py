@@ -57,7 +57,6 @@ __all__ = [
     "scale",
     "sub",
     "subtract",
-    "true_divide",
 ]
 
 _ACTIVATIONS = "elu gelu leaky_relu mish relu relu6 selu sigmoid silu softmax softplus softsign swish tanh"
@@ -356,4 +355,4 @@ def lerp(x: Tensor, y: Tensor, weight: float | Tensor, name: str | None = None) 
     return named(astype(start + (widened(y) - start) * share, x.dtype), name)
 
 
-sub, mul, div, true_divide, negative = subtract, multiply, divide, divide, neg
+sub, mul, div, negative = subtract, multiply, divide, neg

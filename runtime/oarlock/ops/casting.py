@@ -32,7 +32,7 @@ def named(result: Tensor, name: str | None) -> Tensor:
     return result
 
 
-@op(infer=like_input, kind=Kind.ELEMENTWISE, samples=[Sample(floats(2, 3)), Sample(floats())])
+@op(infer=like_input, kind=Kind.ELEMENTWISE, precision=Precision.KEEP, samples=[Sample(floats(2, 3)), Sample(floats())])
 def _clone(xp: Namespace, x: Array) -> Array:
     return xp.array(x, order="C")
 

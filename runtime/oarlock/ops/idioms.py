@@ -11,10 +11,12 @@ from ..core.dtypes import DTypeLike, as_dtype
 from ..core.mode import mode
 from ..core.place import Place
 from ..core.tensor import Tensor, require_tensor
+from . import activations
 from .casting import Number, astype
 from .creation import full
 from .indexing import getitem
 from .joining import unbind
+from .keywords import keywords
 from .specs import separate_lengths
 
 
@@ -104,6 +106,13 @@ def new_filled_with(value: int) -> Callable[..., Tensor]:
 
     new.__doc__ = f"`new_full` with the value {value}."
     return separate_lengths(new)
+
+
+@keywords(out=True)
+def softmax(input: Tensor, dim: int | None = None, dtype: DTypeLike | None = None) -> Tensor:
+    """Unlike `nn.functional.softmax`, by default over axis 0 of a tensor with 0, 1 or 3 axes, and else over axis 1."""
+    implied = 0 if require_tensor(input, "softmax").ndim in (0, 1, 3) else 1
+    return activations.softmax(input, implied if dim is None else dim, dtype)
 
 
 def detach_(x: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ divide, a history on the other side raises when it is used.
 from __future__ import annotations
 
 import functools
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -20,8 +21,8 @@ import numpy as np
 from ..autograd import set_grad_enabled
 from ..core.dtypes import is_floating
 from ..core.graph import Node
-from ..core.mode import mode
-from ..core.op import Op, quiet_context
+from ..core.mode import mode, without_autocast
+from ..core.op import Op, OpNode, quiet_context
 from ..core.place import Array
 from ..core.tensor import Tensor, as_array, require_tensor, wrap
 from .casting import astype, clone
@@ -70,6 +71,9 @@ def _write(
 ) -> None:
     """Set `target[at]`, which is memory of `x`. `history` stands for all of `x` afterwards, if that is tracked."""
     version, base = x._shared_version(), x
+    if history is not None and version.views:
+        _keep_saved_views(history, x)
+    written = []
     while history is not None and (origin := version.views.get(id(base))):
         if origin.parent._stop_gradient != base._stop_gradient:
             break  # A flag was changed after the view was taken, which parts them as `detach()` would.
@@ -77,6 +81,7 @@ def _write(
             if _is_tracked(*sources):
                 _refuse_leaf(origin.parent)
             break  # As in Paddle, `weight[0].zero_()` changes the values, and the leaf stays one.
+        written.append(base)
         base = origin.parent
         history = _with_history(base, _write_view, history, view=origin.op.name, attrs=origin.attrs)
     try:
@@ -91,10 +96,32 @@ def _write(
     version.bump()
     if history is not None:
         version.views.pop(id(base), None)
+        for view in written:  # Their hooks stay with the values from before the write.
+            view._edge = view._edge and (_OUT_OF_DATE, 0)
         if base._stop_gradient:
             _wake_views(base)
         base._edge, base._stop_gradient = history._source(), False
         version.history_changed_at = base._edge[0].made_at
+
+
+def _keep_saved_views(history: Tensor, x: Tensor) -> None:
+    """For `y[:, ::2] = f(y[:, ::2])`: the ops behind the new values get copies of the views that they saved."""
+    version = x._shared_version()
+    since = max(version.history_changed_at, min(_made_at(origin.parent) for origin in version.views.values()))
+    frontier, seen = [history._edge], set()
+    while frontier:
+        node = (frontier.pop() or (_OUT_OF_DATE,))[0]
+        if type(node) is not OpNode or node.made_at <= since or node in seen:
+            continue
+        seen.add(node)
+        frontier += node.edges
+        for name, saved in list((node.saved or {}).items()):
+            if isinstance(saved, Tensor) and id(saved) in version.views and version.written_at < node.made_at:
+                node.saved[name] = wrap(saved._data.copy())  # type: ignore[index]
+
+
+def _made_at(x: Tensor) -> float:
+    return math.inf if x._edge is None else x._edge[0].made_at
 
 
 def _wake_views(base: Tensor) -> None:
@@ -158,7 +185,7 @@ def _method_for(function: Callable[..., Tensor], method: Callable[..., Tensor]) 
     functools.update_wrapper(method, function)
     method.__name__ = method.__qualname__ = f"{function.__name__}_"
     method.__doc__ = f"As `{function.__name__}`, in place."
-    return keywords(input="x")(method)
+    return keywords(input="x")(without_autocast(method))
 
 
 def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:

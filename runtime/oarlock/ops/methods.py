@@ -35,9 +35,9 @@ from . import (
     trigonometry,
     views,
 )
-from .activations import sigmoid, softmax
+from .activations import sigmoid
 from .creation import shape
-from .idioms import Size
+from .idioms import Size, softmax
 from .keywords import keywords
 
 # What these modules publish is also a method, unless it takes no tensor first.

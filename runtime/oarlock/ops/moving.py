@@ -1,23 +1,16 @@
-"""Tensors on their way to another place, or in from another library."""
+"""Tensors on their way to another place."""
 
 from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from ..core.dtypes import DType, as_dtype, is_floating
 from ..core.op import Kind, Precision, op
 from ..core.place import CPU, Array, Namespace, Place, as_place, get_device, moved
 from ..core.samples import Sample, floats
-from ..core.tensor import Tensor, add_methods, wrap
+from ..core.tensor import Tensor, add_methods
 from .casting import astype, clone
 from .specs import like_input
-
-__all__ = ["from_dlpack"]
-
-_DLPACK_HOST_KINDS = (1, 3)  # Main memory, and pinned main memory.
-_DLPACK_GPU = 2
 
 
 @op(
@@ -99,56 +92,6 @@ def convert_(tensor: Tensor, place: Place | None, dtype: DType | None) -> None:
         tensor.clear_gradient(False)
     elif tensor._leaf is not None:
         tensor._leaf.convert(place, dtype)
-
-
-class _Capsule:
-    """Presents a bare DLPack capsule in the way that array libraries expect."""
-
-    def __init__(self, capsule: object) -> None:
-        self._capsule = capsule
-
-    def __dlpack__(self, **_: object) -> object:
-        return self._capsule
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        import ctypes
-
-        read = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-        try:
-            address = read(("PyCapsule_GetPointer", ctypes.pythonapi))(self._capsule, b"dltensor")
-        except ValueError:
-            raise ValueError("from_dlpack takes an array, or a DLPack capsule that has not been used yet.") from None
-        kind, number = (ctypes.c_int32 * 2).from_address(address + ctypes.sizeof(ctypes.c_void_p))
-        return kind, number
-
-
-class _Writable:
-    """A bare capsule cannot say that it may be written, and NumPy assumes the worst. Its makers mean that it may."""
-
-    def __init__(self, array: np.ndarray) -> None:
-        self._array = array
-        self.__array_interface__ = array.__array_interface__ | {"data": (array.ctypes.data, False)}
-
-
-def from_dlpack(dlpack: Any, *, device: Place | str | None = None, copy: bool | None = None) -> Tensor:
-    """A tensor that shares the memory of another library's array, or of a DLPack capsule.
-
-    It is a copy if `copy` is true, if `device` is another place, or if the memory may only be read.
-    """
-    source = dlpack if hasattr(dlpack, "__dlpack__") else _Capsule(dlpack)
-    kind, number = source.__dlpack_device__()
-    if kind not in (*_DLPACK_HOST_KINDS, _DLPACK_GPU):
-        raise ValueError(f"from_dlpack takes memory of a CPU or an NVIDIA GPU, not of DLPack's device type {kind}.")
-    place = as_place(f"gpu:{number}" if kind == _DLPACK_GPU else CPU)
-    shared = dlpack.detach() if isinstance(dlpack, Tensor) else wrap(place._namespace.from_dlpack(source))
-    as_dtype(shared.dtype)
-    if source is not dlpack and place == CPU:
-        shared = wrap(np.asarray(_Writable(shared._data)))
-    is_read_only = isinstance(shared._data, np.ndarray) and not shared._data.flags.writeable
-    result = to(shared, device=device, copy=bool(copy) or is_read_only)
-    if copy is False and result is not shared:
-        raise BufferError("from_dlpack must copy this array, which is read-only or elsewhere. Leave out copy=False.")
-    return result
 
 
 add_methods(

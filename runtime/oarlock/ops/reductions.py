@@ -122,6 +122,8 @@ def fit(gradient: Tensor, shape: Shape, dtype: DType) -> Tensor:
     given = gradient._data.shape
     if given != shape:
         padded = (1,) * (len(given) - len(shape)) + shape
+        if len(padded) > len(given) or builtins.any(n not in (1, m) for n, m in zip(padded, given, strict=True)):
+            raise ValueError(f"A gradient rule gave the shape {list(given)} for an input of shape {list(shape)}.")
         axes = tuple(axis for axis, length in enumerate(given) if length != padded[axis])
         gradient = with_shape(_sum(gradient, axes=axes, keepdim=True), shape)
     return astype(gradient, dtype)

@@ -89,7 +89,7 @@ def cumsum(
 
 
 @keywords(input="x", axis="dim", out=True)
-def cumprod(x: Tensor, dim: int | None = None, *, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
+def cumprod(x: Tensor, dim: int | None = None, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """Running products, of the flattened tensor if no axis is given."""
     factors = astype(x, as_dtype(dtype, require_tensor(x, "cumprod").dtype))
     return named(_scan("cumprod", lambda part, along: _cumprod(part, axis=along), factors, dim), name)

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ..core.dtypes import DTypeLike, bool_, float32, float64, int64, is_floating
-from ..core.graph import Spec
+from ..core.graph import Shape, Spec
+from ..core.mode import mode, without_autocast
 from ..core.op import Kind, op
 from ..core.place import Array, Namespace
 from ..core.samples import Sample, floats
@@ -28,13 +29,18 @@ __all__ = ["cdist", "count_nonzero", "dist", "median", "nanmean", "nansum", "nor
 def _spread_of(
     caller: str, x: Tensor, axis: Any, unbiased: bool | None, keepdim: bool, correction: float
 ) -> tuple[Tensor, Tensor]:
-    """The variance in at least 32 bits, and `x` as the floats whose dtype the result takes."""
+    """The variance in at least 32 bits, and a tensor of the result's dtype."""
     if unbiased is not None and correction != 1:
         raise ValueError(f"{caller} got both unbiased={unbiased} and correction={correction}. Pass one.")
     x = as_floating(require_tensor(x, caller))
     wide, axes = widened(x), axes_of(x, axis, caller)
     freedom = count_over(x._data.shape, axes) - (correction if unbiased is None else bool(unbiased))
-    return sum(square(wide - mean(wide, axes, True)), axes, None, keepdim) / max(freedom, 0), x
+    return _mean_square(wide, axes, keepdim, max(freedom, 0)), x if mode.autocast is None else wide
+
+
+@without_autocast
+def _mean_square(x: Tensor, axes: Shape, keepdim: bool, count: float) -> Tensor:
+    return sum(square(x - mean(x, axes, True)), axes, None, keepdim) / count
 
 
 @keywords(input="x", dim="axis", out=True)

@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from ..ops.arithmetic import add_n
 from ..ops.paddle_names import function_name
 from ..utils._custom_op import DEFINED
 
@@ -37,12 +38,14 @@ def call(function: Callable[..., Any], op_type: object, inputs: Mapping[str, Any
     options = {key if key in parameters else _RESPELLED.get(key, key): value for key, value in attrs.items()}
     if "reduce_all" not in parameters and options.pop("reduce_all", False):
         options["axis"] = None
-    values = list(inputs.values())
+    values, leading = list(inputs.values()), list(parameters)[: len(inputs)]
+    if sorted(names := [key.lower() for key in inputs]) == sorted(leading):
+        values = [values[names.index(name)] for name in leading]
     if str(op_type).startswith("elementwise_") and (axis := options.pop("axis", -1)) != -1:
         x, y = values  # The axes of y line up with those of x from `axis` on.
         values[1] = y.reshape(y.shape + [1] * (x.ndim - axis - y.ndim))
-    elif sorted(names := [key.lower() for key in inputs]) == sorted(list(parameters)[: len(names)]):
-        values = [values[names.index(name)] for name in list(parameters)[: len(names)]]
+    if op_type == "sum" and isinstance(values[0], list):  # Paddle's op of that name adds up a list.
+        function = add_n
     if any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters.values()):
         values = [each for value in values for each in (value if isinstance(value, list) else [value])]
     return function(*values, **options)

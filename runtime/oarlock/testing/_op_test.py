@@ -115,14 +115,21 @@ class OpTest(unittest.TestCase):
         """Fail unless the results have the shapes of `outputs`, and their values to `atol + rtol * |expected|`."""
         skipped = _select(self.outputs, no_check_set, "no_check_set")
         expected = {name: array for _, name, array in _members(self.outputs) if name not in skipped}
+        if not expected:
+            raise ValueError("There is no output to check. Set outputs to a dict of arrays.")
         results = self._by_name(self.calc_output(place), expected)
         for name, wanted in expected.items():
             actual, subject = results[name], f"The output {name} on {as_place(place)}"
             if actual.shape != wanted.shape:
                 self.fail(f"{subject} has shape {list(actual.shape)}, not {list(wanted.shape)}.")
-            actual, wanted = actual.astype(float64), wanted.astype(float64)
-            exact = not is_floating(results[name].dtype)
-            np.testing.assert_allclose(actual, wanted, 0 if exact else rtol, 0 if exact else atol, equal_nan, subject)
+            if is_floating(actual.dtype) != is_floating(wanted.dtype):
+                self.fail(f"{subject} has dtype {actual.dtype}, not {wanted.dtype}.")
+            if is_floating(actual.dtype):
+                np.testing.assert_allclose(
+                    actual.astype(float64), wanted.astype(float64), rtol, atol, equal_nan, subject
+                )
+            else:
+                np.testing.assert_array_equal(actual, wanted, subject)
 
     def check_grad(
         self,
@@ -144,12 +151,14 @@ class OpTest(unittest.TestCase):
         max_relative_error: float = 0.005,
         no_grad_set: Collection[str] | None = None,
         *,
-        numeric_grad_delta: float = 1e-6,
+        numeric_grad_delta: float | None = None,
+        user_defined_grads: Sequence[np.ndarray] | None = None,
     ) -> None:
         """Fail unless the gradients of a random blend of the named outputs match finite differences.
 
         The op runs in the inputs' own dtypes, and the differences are taken in float64. Each error is measured against
         that element's gradient, or a hundredth of the largest if that is more. Inputs in `no_grad_set` are constants.
+        `user_defined_grads` replace the differences, and are those of the mean of the outputs' means.
         """
         where, arrays = as_place(place), self._arrays()
         checked = _select(self.inputs, inputs_to_check, "inputs_to_check")
@@ -161,7 +170,10 @@ class OpTest(unittest.TestCase):
 
         def blend(results: Sequence[Tensor]) -> Tensor:
             named, generator = self._by_name(results, blended), np.random.default_rng(0)
-            weights = [to_tensor(generator.uniform(0.5, 1.5, named[name].shape), place=where) for name in blended]
+            draws = [generator.uniform(0.5, 1.5, named[name].shape) for name in blended]
+            if user_defined_grads is not None:
+                draws = [np.full(each.shape, 1 / (each.size * len(draws))) for each in draws]
+            weights = [to_tensor(each, place=where) for each in draws]
             terms = [(named[name].astype(float64) * each).sum() for name, each in zip(blended, weights, strict=True)]
             return sum(terms[1:], terms[0])
 
@@ -169,10 +181,13 @@ class OpTest(unittest.TestCase):
             tensors, results = self._run(where, arrays, floating)
             gradients = grad(blend(results), [tensors[name] for name in checked], allow_unused=True)
         wide = {name: array.astype(float64) if is_floating(array.dtype) else array for name, array in arrays.items()}
-        for name, gradient in zip(checked, gradients, strict=True):
-            slopes = central_differences(
-                lambda: blend(self._run(where, wide)[1]).item(), wide[name], numeric_grad_delta
-            )
+        # An op that rounds to float32 on the way would drown a small step.
+        is_exact = all(result.dtype == float64 for result in self._run(where, wide)[1] if is_floating(result.dtype))
+        step = numeric_grad_delta or (1e-6 if is_exact else 5e-3)
+        expected = user_defined_grads or [
+            central_differences(lambda: blend(self._run(where, wide)[1]).item(), wide[name], step) for name in checked
+        ]
+        for name, gradient, slopes in zip(checked, gradients, map(np.asarray, expected), strict=True):
             actual = np.zeros_like(slopes) if gradient is None else gradient.numpy().astype(float64)
             scale = np.maximum(np.abs(slopes), max(np.abs(slopes).max(initial=0) / 100, _SMALLEST_SCALE))
             errors = np.nan_to_num(np.abs(actual - slopes) / scale, nan=np.inf)

@@ -11,9 +11,11 @@ import numpy as np
 
 from ..core.dtypes import as_dtype, float32, is_half
 from ..core.graph import Spec
+from ..core.nested import map_tensors
 from ..core.op import Effect, Kind, Op, Precision, quiet_context
 from ..core.place import Array, Namespace
 from ..core.tensor import Tensor
+from ..ops.casting import clone
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -34,6 +36,7 @@ class CustomOp:
         self._op = Op(reference, self._specs, Kind.OPAQUE, (), Effect.NONE, Precision.FOLLOW, None)
         self._op.reference, self._op.name = self._run, f"{self.name} (custom)"  # So no built-in's kernel is taken.
         self._attributes = [name for name in self.__signature__.parameters if name not in self._op._positions]
+        self._reads: set[str] = set()
         for name in self._op._positions:
             self._op.gradient(name)(self._missing_rule(name))
 
@@ -43,6 +46,8 @@ class CustomOp:
         given = list(bound.args)
         while given and given[-1] is None:
             given.pop()
+        if len(given) < len(bound.args) and self._reads & set(list(self._op._positions)[len(given) :]):
+            raise TypeError(f"A gradient of {self.name} takes an input that was left out. Pass a tensor for each.")
         return self._op(*given, **bound.kwargs)
 
     def gradient(self, input_name: str) -> Callable[[_Function], _Function]:
@@ -62,11 +67,23 @@ class CustomOp:
             for name in list(inspect.signature(function).parameters)[1:]:
                 if name not in readable:
                     raise TypeError(f"A gradient of {self.name} can take {', '.join(readable)}, but not {name}.")
-            self._op.rules = [rule for rule in self._op.rules if rule.inputs != inputs[input_name]]
+            self._reads.update(name.removesuffix("_shape") for name in inspect.signature(function).parameters)
+            self._op.gradient(input_name)(function)
+            *others, rule = self._op.rules
+            checked = rule._replace(function=functools.partial(self._apply_rule, function, input_name))
+            self._op.rules = [*(other for other in others if other.inputs != rule.inputs), checked]
             self._op._plans.clear()
-            return self._op.gradient(input_name)(function)
+            return function
 
         return declare
+
+    def _apply_rule(self, function: Callable[..., Any], input_name: str, dy: Any, *saved: Any) -> Any:
+        result = function(map_tensors(clone, dy), *saved)  # Other edges may share `dy`.
+        if not all(isinstance(part, Tensor | None) for part in (result if type(result) is list else [result])):
+            raise TypeError(
+                f"The gradient of {self.name} for {input_name} must be a tensor, not {type(result).__name__}."
+            )
+        return result
 
     def _missing_rule(self, input_name: str) -> Callable[[Tensor], None]:
         def rule(_dy: Tensor) -> None:
@@ -91,7 +108,8 @@ class CustomOp:
             told = self._infer(*inputs, **attrs)
             specs = [Spec(tuple(shape), as_dtype(dtype)) for shape, dtype in (told if type(told) is list else [told])]
             return specs if type(told) is list else specs[0]
-        trial = [np.zeros(shape, float32 if is_half(dtype) else dtype) for shape, dtype in inputs]
+        draw = np.random.default_rng(0).uniform  # Positive floats, and zeros for integers, which may be indices.
+        trial = [np.asarray(draw(0.1, 0.9, shape)).astype(float32 if is_half(kind) else kind) for shape, kind in inputs]
         result = quiet_context().run(self._run, np, *trial, **attrs)
         narrow = next((dtype for _, dtype in inputs if is_half(dtype)), float32)
         parts: list[Array] = result if type(result) is list else [result]
@@ -106,7 +124,7 @@ def define_op(reference: Callable[..., Any] | None = None, *, infer: Callable[..
     """Make an op of `reference(xp, *inputs, **attrs)`, a function of arrays whose library is `xp`.
 
     Attributes are its keyword-only parameters. `infer` takes a (shape, dtype) pair for each input, and the
-    attributes, and returns the result's pair, or a list of pairs. Without it, a run on zeros finds them out.
+    attributes, and returns the result's pair, or a list of pairs. Without it, a trial run finds them out.
     """
     if reference is None:
         return functools.partial(define_op, infer=infer)

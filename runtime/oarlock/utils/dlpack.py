@@ -1,7 +1,7 @@
 """Share memory with other array libraries."""
 
 from ..core.tensor import Tensor, require_tensor
-from ..ops.moving import from_dlpack
+from ..ops.dlpack import from_dlpack
 
 __all__ = ["from_dlpack", "to_dlpack"]
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...core.dtypes import float32, is_half
-from ...core.mode import mode
+from ...core.mode import mode, without_autocast
 from ...core.tensor import Tensor, require_tensor
 from ..casting import astype, clone, named, require_one_dtype, widened
 from ..elementwise import rsqrt, square
@@ -65,19 +65,7 @@ def layer_norm(
     return named(standardize(x, weight, bias, groups), name)
 
 
-def _without_autocast(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    @functools.wraps(function)
-    def call(*args: Any) -> Tensor:
-        outer, mode.autocast = mode.autocast, None
-        try:
-            return function(*args)
-        finally:
-            mode.autocast = outer
-
-    return call
-
-
-@_without_autocast
+@without_autocast
 def _inverse_root_mean_square(x: Tensor, groups: Groups) -> Tensor:
     return rsqrt(mean(square(with_shape(widened(x), groups.view)), -1) + groups.epsilon)
 
@@ -102,7 +90,7 @@ def _channel_view(x: Tensor, data_format: str, caller: str) -> tuple[tuple[int, 
     return (shape[0], shape[1], math.prod(shape[2:])), 1
 
 
-@_without_autocast
+@without_autocast
 def _by_running_moments(
     x: Tensor, centre: Tensor, variance: Tensor, weight: Tensor | None, bias: Tensor | None, groups: Groups
 ) -> Tensor:
@@ -115,7 +103,7 @@ def _by_running_moments(
 
 
 def _track(x: Tensor, centre: Tensor, variance: Tensor, groups: Groups, momentum: float) -> None:
-    if x.size and not mode.is_replay:
+    if x.size and mode.replay is None:
         running = centre.detach(), variance.detach()
         moved = running_moments(x.detach(), *running, groups=groups, momentum=float(momentum))
         for old, new in zip(running, moved, strict=True):
