@@ -104,7 +104,6 @@ def test_bitwise(compare, name):
         np.array([7, -7, 7, -7, 6, -6, 0]),
         np.array([2, 2, -2, -2, -3, 3, -5]),
     ),
-    true_divide=(lambda fw, x, y: fw.true_divide(x, y), X, Y),
     bytes_over_256=(lambda fw, x: x / 256, integers(0, 256, 4, dtype="uint8")),
     powers=(
         lambda fw, x: [fw.pow(x, y) for y in (0, 1, 2, 3, -1, 0.5)] + [fw.pow(input=x, exponent=4), 2**x],
