@@ -193,7 +193,7 @@ UNLOADABLE = {
     "layer": (lambda: nn.Linear(1, 1), "state_dict"),
     "object": (lambda: {"args": argparse.Namespace()}, "Namespace"),
     "function": (lambda: {print: 1}, "running code"),
-    "subclass": (lambda: collections.defaultdict(list), "plain dict"),
+    "alike": (lambda: {Path("a"): 1, "a": 2}, "saved alike"),
     "objects": (lambda: np.array([{}]), "NumPy's object"),
     "records": (lambda: np.zeros(1, "i4,i4"), "would refuse"),
     "deep": (lambda: nested(5000), "nested"),
@@ -421,3 +421,19 @@ def test_a_mutated_file_loads_or_gets_our_error(form):
             loaded(data)
         except ValueError as error:
             assert str(error).startswith("Cannot load this stream: ")
+
+
+@pytest.mark.parametrize("safetensors", [False, True])
+def test_paths_and_subclasses_of_containers_are_saved_plain(safetensors):
+    point = collections.namedtuple("Point", "x y")(1, Path("a/b"))
+    stream = io.BytesIO()
+    given = {"log": collections.defaultdict(list, loss=[point]), "seen": collections.Counter("aa")}
+    ol.save(given, stream, safetensors=safetensors)
+    stream.seek(0)
+    assert repr(ol.load(stream)) == repr({"log": {"loss": [(1, "a/b")]}, "seen": {"a": 2}})
+
+
+@pytest.mark.parametrize("bad", [argparse.Namespace(), np.array([{}]), 1 << 9000, {print: 1}], ids=range(4))
+def test_a_refusal_says_where(bad):
+    with pytest.raises(ValueError, match=r"at \['config'\]\[1\]\['args'\]"):
+        ol.save({"epoch": 1, "config": [0, {"seed": 1, "args": bad}]}, io.BytesIO())

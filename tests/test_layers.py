@@ -219,3 +219,32 @@ def test_summary_counts_each_parameter_once_and_leaves_no_trace(capsys):
 def test_mistakes_are_explained(mistake, complaint):
     with pytest.raises((ValueError, TypeError), match=complaint):
         mistake()
+
+
+def test_gradient_clipping_and_vectors_refuse_bad_input():
+    layer = nn.Linear(2, 1)
+    assert nn.utils.clip_grad_norm_(layer.parameters(), 1).item() == 0
+    layer(ol.ones([1, 2])).sum().backward()
+    nn.utils.clip_grad_norm_(iter(layer.parameters() * 2), 0.5, float("inf"))
+    assert layer.bias.grad.item() == pytest.approx(0.5, 1e-4)
+    layer(ol.full([1, 2], float("inf"))).sum().backward()
+    with pytest.raises(RuntimeError, match="norm is inf"):
+        nn.utils.clip_grad_norm_(layer.parameters(), 1, error_if_nonfinite=True)
+    with pytest.raises(ValueError, match="0 or more"):
+        nn.utils.clip_grad_value_(layer.parameters(), -1)
+    with pytest.raises(ValueError, match="at least 3 values"):
+        nn.utils.vector_to_parameters(ol.ones([2]), layer.parameters())
+
+
+def test_only_marked_statistics_keep_a_layer_in_float32():
+    model = nn.Sequential(nn.Linear(1, 1), nn.BatchNorm1D(1))
+    model[0]._variance = 0.1
+    assert [layer.weight.dtype for layer in model.float16()] == [ol.float16, ol.float32]
+
+
+@pytest.mark.parametrize("shape, given", [([], [1]), ([1], [])])
+def test_a_single_number_loads_in_either_shape(shape, given):
+    layer = nn.Layer()
+    layer.scale = layer.create_parameter(shape, is_bias=True)
+    assert layer.set_state_dict({"scale": ol.full(given, 3.0)}) == ([], [])
+    assert (layer.scale.item(), layer.scale.shape) == (3, shape)

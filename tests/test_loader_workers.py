@@ -412,3 +412,59 @@ def test_ctrl_c_ends_a_job_and_its_workers(tmp_path):
             job.kill()
     assert job.returncode == 130 and len(set(workers)) == 4
     wait_until(lambda: all(map(has_ended, workers)))
+
+
+@pytest.mark.parametrize("mode", ["w", "w+", "r+", "a+"])
+def test_no_line_that_workers_write_is_lost(tmp_path, mode):
+    (tmp_path / "log").touch()
+    with open(tmp_path / "log", mode, buffering=1) as log:
+        list(loader_of(lambda index: log.write(f"{index}\n")))
+        log.write("8\n")
+    assert sorted((tmp_path / "log").read_text().split()) == list("012345678")
+
+
+def outcomes(loader, count):
+    batches, found = iter(loader), []
+    for _ in range(count):
+        try:
+            found.append(next(batches))
+        except Exception as error:
+            found.append(type(error))
+    return found
+
+
+def failing_at(bad, error=OSError):
+    def sample(index):
+        if index in bad:
+            raise error
+        return index
+
+    return sample
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("error, seen", [(OSError, OSError), (StopIteration, RuntimeError)])
+def test_a_pass_goes_on_after_an_exception(workers, error, seen):
+    fail = failing_at([1, 2, 3], error)
+    for function, collate in ((fail, None), (int, fail)):
+        loader = loader_of(function, 7, num_workers=workers, collate_fn=collate, persistent_workers=True)
+        assert outcomes(loader, 8) == outcomes(loader, 8) == [0, seen, seen, seen, 4, 5, 6, StopIteration]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_stream_goes_on_after_an_exception(workers):
+    class Stream(io.IterableDataset):
+        def __iter__(self):
+            self.samples = map(failing_at([1]), range(4))
+            return self
+
+        def __next__(self):
+            return next(self.samples)
+
+    loader = io.DataLoader(Stream(), batch_size=None, num_workers=workers)
+    assert outcomes(loader, 5) == [0, OSError, 2, 3, StopIteration]
+
+
+def test_a_broken_worker_keeps_raising():
+    assert outcomes(loader_of(os._exit), 10) == [RuntimeError] * 10
+    assert outcomes(loader_of(int, 4, worker_init_fn=failing_at([1])), 5) == [0, OSError, 2, OSError, StopIteration]

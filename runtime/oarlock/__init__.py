@@ -73,13 +73,16 @@ else:
     # The upper layers load on first use, so the import stays quick however large they grow.
     _PACKAGES = [
         "amp",
+        "base",
         "distributed",
+        "framework",
         "io",
         "linalg",
         "metric",
         "nn",
         "optimizer",
         "regularizer",
+        "tensor",
         "testing",
         "utils",
         "vision",

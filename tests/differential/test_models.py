@@ -5,7 +5,6 @@ They run in float64, because in float32 a deep network's rounding would hide a s
 
 import __future__
 
-import ast
 import builtins
 import functools
 import hashlib
@@ -150,26 +149,19 @@ class Ported:
     def __init__(self, paddle):
         self.folder = Path(paddle.vision.__file__).parent
 
-    def run(self, tree, **given):
-        module = types.ModuleType("ported")
-        vars(module).update(given, __builtins__={**vars(builtins), "__import__": self.resolve})
-        exec(compile(tree, "a model of Paddle's", "exec", __future__.annotations.compiler_flag), vars(module))
-        return module
-
     def model_file(self, name):
-        return self.run((self.folder / "models" / f"{name}.py").read_text())
+        path, module = self.folder / "models" / f"{name}.py", types.ModuleType("ported")
+        vars(module)["__builtins__"] = {**vars(builtins), "__import__": self.resolve}
+        exec(compile(path.read_text(), path, "exec", __future__.annotations.compiler_flag), vars(module))
+        return module
 
     def resolve(self, name, scope=None, local=None, names=(), level=0):
         if level == 1:
             return self.model_file(name)
-        if level == 2:  # Building blocks from vision/ops.py, whose other parts need Paddle's C++ library.
-            source = ast.parse((self.folder / f"{name}.py").read_text())
-            wanted = [node for node in source.body if getattr(node, "name", None) in names]
-            return self.run(ast.Module(wanted, []), **{key: getattr(oarlock.nn, key) for key in oarlock.nn.__all__})
+        if level == 2:
+            name = f"paddle.vision.{name}"
         if name == "paddle.utils.download":  # Only for pretrained weights.
             return types.SimpleNamespace(**dict.fromkeys(names))
-        if name == "paddle.base.param_attr":  # The private home of a public name.
-            return oarlock
         return builtins.__import__(re.sub(r"^paddle\b", "oarlock", name), fromlist=names)
 
 

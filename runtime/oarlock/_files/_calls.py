@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import reprlib
 from typing import IO, Any
 
 from . import _binary, _paddle, _safetensors
@@ -66,7 +67,14 @@ def save(
             else:
                 _paddle.write(plain, stream, protocol)
     except Refusal as refusal:
-        raise ValueError(f"Cannot save this {type(obj).__name__}: {refusal}") from None
+        raise ValueError(f"Cannot save this {type(obj).__name__}{_whereabouts(refusal)}: {refusal}") from None
+
+
+def _whereabouts(refusal: Refusal) -> str:
+    brief = reprlib.Repr()
+    brief.maxstring, brief.maxlevel = 200, 2
+    keys = ["..." if isinstance(key, int) and key.bit_length() > 64 else brief.repr(key) for key in refusal.keys]
+    return f", at [{']['.join(keys)}]" if keys else ""
 
 
 def load(

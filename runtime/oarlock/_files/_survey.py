@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,10 @@ class Survey:
         self.plain = Walk(self._check, is_loading=False).visit(obj)
 
     def _check(self, walk: Walk, value: Any) -> Any:
+        if isinstance(value, PurePath):
+            return str(value)
+        if type(value) not in CONTAINERS:  # A defaultdict or a named tuple, say, is saved as what it derives from.
+            value = next((base(value) for base in (OrderedDict, dict, list, tuple) if isinstance(value, base)), value)
         kind = type(value)
         self._objects += (
             1 if kind in (list, tuple, dict) else 2 if isinstance(value, np.floating | np.integer) else LARGE_OBJECT
@@ -29,7 +35,10 @@ class Survey:
         if self._objects > MOST_OBJECTS:
             raise Refusal("it holds too many small objects. Gather them into arrays, or into lists of numbers.")
         if kind in CONTAINERS:
-            return walk.inside(value)
+            plain = walk.inside(value)
+            if len(plain) < len(value):
+                raise Refusal("it holds two keys that would be saved alike, such as a path and its string. Drop one.")
+            return plain
         if isinstance(value, np.generic) and value.dtype.char in "?SUE":
             return value.item()  # These have no name that all versions of NumPy know.
         if isinstance(value, Tensor) or (kind is np.ndarray and is_bfloat16(value)):

@@ -20,6 +20,9 @@ _MOST_EQUAL_HASHES = 64
 class Refusal(ValueError):
     """Why an object or a file will not do, as the end of a sentence that `save` or `load` begins."""
 
+    position = 0  # Of the refused part, among those that `Walk.each` was given.
+    keys: tuple[Any, ...] = ()  # The way to it from the top.
+
 
 class Walk:
     """Rebuilds a structure through `convert`, which goes on with `inside` or `each`.
@@ -44,37 +47,50 @@ class Walk:
         self._items += len(values)
         results = list(values)
         for position, value in enumerate(results):
-            if type(value) in ATOMS:
-                if type(value) is int and value.bit_length() >= 8 * MOST_INTEGER_BYTES:
+            try:
+                if type(value) not in ATOMS:
+                    results[position] = self._converted(value)
+                elif type(value) is int and value.bit_length() >= 8 * MOST_INTEGER_BYTES:
                     raise Refusal(f"it holds an integer of more than {MOST_INTEGER_BYTES} bytes.")
-                continue
-            key = id(value)
-            if key in self._done:
-                _, result, height, items = self._done[key]
-                self._repeats += items
-            elif key in self._open:
-                raise Refusal("it holds a container that contains itself.")
-            else:
-                self._require_depth(0)
-                outer, self._height, self._items = (self._height, self._items), 0, 0
-                self._open.add(key)
-                result = self._convert(self, value)
-                self._open.remove(key)
-                height, items = (self._height + 1, self._items) if type(result) in CONTAINERS else (0, 0)
-                self._done[key] = value, result, height, items
-                self._height, self._items = outer
-            self._require_depth(height)
-            if self._repeats > self._slack * _MOST_REPEATS:
-                raise Refusal(f"it uses the same containers again for more than {_MOST_REPEATS:,} items.")
-            self._height, self._items, results[position] = max(self._height, height), self._items + items, result
+            except Refusal as refusal:
+                refusal.position = position
+                raise
         return results
+
+    def _converted(self, value: Any) -> Any:
+        key = id(value)
+        if key in self._done:
+            _, result, height, items = self._done[key]
+            self._repeats += items
+        elif key in self._open:
+            raise Refusal("it holds a container that contains itself.")
+        else:
+            self._require_depth(0)
+            outer, self._height, self._items = (self._height, self._items), 0, 0
+            self._open.add(key)
+            result = self._convert(self, value)
+            self._open.remove(key)
+            height, items = (self._height + 1, self._items) if type(result) in CONTAINERS else (0, 0)
+            self._done[key] = value, result, height, items
+            self._height, self._items = outer
+        self._require_depth(height)
+        if self._repeats > self._slack * _MOST_REPEATS:
+            raise Refusal(f"it uses the same containers again for more than {_MOST_REPEATS:,} items.")
+        self._height, self._items = max(self._height, height), self._items + items
+        return result
 
     def inside(self, value: Any) -> Any:
         """A container with its parts converted. Anything else stays as it is."""
         if type(value) not in CONTAINERS:
             return value
         parts = [part for item in value.items() for part in item] if isinstance(value, dict) else list(value)
-        return assemble(type(value), self.each(parts))
+        try:
+            converted = self.each(parts)
+        except Refusal as refusal:
+            key = parts[refusal.position // 2 * 2] if isinstance(value, dict) else refusal.position
+            refusal.keys = key, *refusal.keys
+            raise
+        return assemble(type(value), converted)
 
     def _require_depth(self, below: int) -> None:
         if len(self._open) + below > self._slack * MOST_DEPTH:

@@ -1,5 +1,6 @@
 """Datasets, samplers and the loader that batches them."""
 
+from .._import_paths import add_paths as _add_paths
 from ._batches import default_collate_fn
 from ._datasets import (
     ChainDataset,
@@ -43,3 +44,14 @@ __all__ = [
     "get_worker_info",
     "random_split",
 ]
+
+_add_paths(
+    __name__,
+    {
+        "dataloader": "_datasets _samplers get_worker_info",
+        "dataloader.batch_sampler": "BatchSampler DistributedBatchSampler",
+        "dataloader.collate": "default_collate_fn",
+        "dataloader.dataset": "_datasets",
+        "dataloader.sampler": "RandomSampler Sampler SequenceSampler SubsetRandomSampler WeightedRandomSampler",
+    },
+)

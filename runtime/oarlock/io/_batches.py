@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import numbers
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -98,20 +99,25 @@ class Recipe(NamedTuple):
     def at(self, indices: Sequence[Any], place: Place) -> Any:
         if self._is_stacked and (fields := _rows_at_once(self.dataset, indices)) is not None:
             return as_tensors(fields, place, is_fresh=True)
-        dataset = self.dataset
-        return self._from_samples([dataset[index] for index in indices], place)
+        dataset = self.dataset  # The generator below turns its StopIteration into an error.
+        return self._from_samples((dataset[index] for index in indices), place)
 
     def streamed(self, place: Place) -> Iterator[Any]:
-        """All batches of an iterable dataset."""
-        for samples in batched(self.dataset, self.batch_size, self.drop_last):
-            yield self._from_samples(samples, place)
+        """All batches of an iterable dataset. This is no generator, because an exception would end one."""
+        remaining = itertools.chain(self.dataset)
+        cuts = iter(lambda: next(batched(remaining, self.batch_size, self.drop_last), []), [])
+        return map(self._from_samples, cuts, itertools.repeat(place))
 
     @property
     def _is_stacked(self) -> bool:
         return self.is_batched and self.collate in (None, default_collate_fn)
 
-    def _from_samples(self, samples: list[Any], place: Place) -> Any:
+    def _from_samples(self, given: Iterable[Any], place: Place) -> Any:
+        samples = list(given)
         if self._is_stacked:
             return as_tensors(default_collate_fn(samples), place, is_fresh=True)
         batch = samples if self.is_batched else samples[0]
-        return as_tensors(batch if self.collate is None else self.collate(batch), place, is_fresh=False)
+        try:
+            return as_tensors(batch if self.collate is None else self.collate(batch), place, is_fresh=False)
+        except StopIteration as error:  # It would pass for the end of the batches.
+            raise RuntimeError("The collate_fn raised StopIteration.") from error

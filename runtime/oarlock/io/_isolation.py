@@ -123,12 +123,15 @@ def _map_privately(descriptor: int, path: str) -> None:
 
 
 def _unshare_position(descriptor: int, position: int) -> None:
-    """Forks share a file's position, so one's seek would spoil another's read. For writers, sharing is right."""
+    """Forks share a file's position, so one's seek would spoil another's read.
+
+    A file that can be written has to stay shared: from positions of their own, writers would overwrite each other.
+    """
     with contextlib.suppress(OSError):
         flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
-        if sys.platform != "linux" or flags & (os.O_WRONLY | os.O_APPEND):
+        if sys.platform != "linux" or flags & os.O_ACCMODE != os.O_RDONLY:
             return
-        again = os.open(f"{_OWN_DESCRIPTORS}/{descriptor}", flags & (os.O_RDWR | os.O_DIRECT))
+        again = os.open(f"{_OWN_DESCRIPTORS}/{descriptor}", flags & os.O_DIRECT)
         try:
             os.lseek(again, position, os.SEEK_SET)
             os.dup2(again, descriptor, inheritable=os.get_inheritable(descriptor))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ..core.place import CPU, Place, as_place
 from ._batches import Recipe, as_tensors
 from ._datasets import IterableDataset
+from ._failure import Failure
 from ._samplers import BatchSampler, require_count
 
 if TYPE_CHECKING:
@@ -93,10 +94,11 @@ class DataLoader:
         orders = None if self.batch_sampler is None else map(list, self.batch_sampler)
         place = as_place(self._place)
         if self.num_workers:
-            batches = self._from_workers(recipe, orders, place)
-            next(batches)
-        else:
-            batches = recipe.streamed(place) if orders is None else (recipe.at(indices, place) for indices in orders)
+            replies = self._from_workers(recipe, orders, place)
+            next(replies)
+            batches: Iterator[Any] = _Replies(replies)
+        else:  # No generator, because an exception from the dataset would end one.
+            batches = recipe.streamed(place) if orders is None else map(recipe.at, orders, itertools.repeat(place))
         if self.feed_list and not self.return_list:
             batches = map(self._as_feed, batches)
         return _Pass(self, batches)
@@ -108,7 +110,7 @@ class DataLoader:
         return vars(self) | {"_idle_pool": None}
 
     def _from_workers(self, recipe: Recipe, orders: Iterator[list[Any]] | None, place: Place) -> Iterator[Any]:
-        """Yields None once the workers are under way, and then the batches. Dropping it ends the pass."""
+        """Yields None once the workers are under way, then batches and Failures. Dropping it ends the pass."""
         from ._pool import Pool  # Most programs never need multiprocessing.
 
         # The pass takes the pool with it, so a second one at the same time starts its own.
@@ -136,6 +138,32 @@ class DataLoader:
         return dict(zip(names, fields, strict=True))
 
 
+class _Replies:
+    """Raises a batch's failure in its turn, and goes on. Whatever else interrupts the workers ends their pass."""
+
+    def __init__(self, replies: Iterator[Any]) -> None:
+        self._replies = replies
+        self._interruption: str | None = None
+
+    def __iter__(self) -> _Replies:
+        return self
+
+    def __next__(self) -> Any:
+        if self._interruption is not None:
+            raise RuntimeError(f"Iterate over the loader anew: this pass ended with {self._interruption}")
+        try:
+            reply = next(self._replies)
+        except StopIteration:
+            raise
+        except BaseException as error:
+            self._interruption = repr(error)
+            raise
+        if isinstance(reply, Failure):
+            del self  # A traceback that is kept must not keep the workers.
+            raise reply.exception()
+        return reply
+
+
 class _Pass:
     """A loader's iterator, which has its length too."""
 
@@ -146,7 +174,10 @@ class _Pass:
         return self
 
     def __next__(self) -> Any:
-        return next(self._batches)
+        try:
+            return next(self._batches)
+        finally:
+            del self  # A traceback that is kept must not keep the workers.
 
     def __len__(self) -> int:
         return len(self._loader)

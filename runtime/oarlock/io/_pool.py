@@ -131,7 +131,7 @@ class Pool:
         return not self._handles[0].line.closed
 
     def run(self, orders: Iterator[Sequence[Any] | None], timeout: float) -> Generator[Any, None, None]:
-        """One pass. It yields None once the workers are under way, and then the batches."""
+        """One pass. It yields None once the workers are under way, and then each batch or its Failure."""
         while self._awaited:  # The pass before was left early.
             self._receive(self._awaited.popleft(), timeout)
         # From the replica's stream, so that ranks differ and the shared one moves as it would without workers.
@@ -144,10 +144,8 @@ class Pool:
         while self._awaited:
             handle = self._awaited.popleft()
             reply = self._receive(handle, timeout)
-            if isinstance(reply, Failure):
-                raise reply.exception()
             if reply is not None:
-                batch = handle.spool.read(reply)
+                batch = reply if isinstance(reply, Failure) else handle.spool.read(reply)
                 for indices in itertools.islice(orders, 1):
                     self._ask(handle, indices)
                 yield batch

@@ -22,7 +22,7 @@ def require_count(name: str, count: object, least: int = 1) -> int:
 
 
 def batched(items: Iterable[Any], size: int, drop_last: bool) -> Iterator[list[Any]]:
-    remaining = iter(items)
+    remaining = itertools.chain(items)  # It calls `__iter__` once, whereas `islice` would for every batch.
     while (batch := list(itertools.islice(remaining, size))) and (len(batch) == size or not drop_last):
         yield batch
 

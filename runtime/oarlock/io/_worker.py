@@ -61,6 +61,7 @@ class Worker:
         self._number, self._count, self._recipe, self._init, self._spool = number, count, recipe, init, spool
         self._stream: Iterator[Any] = iter(())
         self._is_wanted = True
+        self._seed: int | None = None  # Of a pass that has yet to begin.
 
     def serve(self, line: Connection, inheritance: Inheritance) -> None:
         inheritance.isolate()
@@ -89,7 +90,10 @@ class Worker:
 
     def _answer(self, request: Request) -> Parcel | None:
         if request.seed is not None:
-            self._begin_pass(request.seed)
+            self._seed = request.seed
+        if self._seed is not None:  # A worker gives no batch until its `worker_init_fn` has succeeded.
+            self._begin_pass(self._seed)
+            self._seed = None
         if request.indices is not None:
             return self._spool.write(self._recipe.at(request.indices, CPU))
         return next(map(self._spool.write, self._stream), None)
@@ -100,7 +104,7 @@ class Worker:
         streams.seed(seed)
         random.seed(seed)
         np.random.seed([*divmod(seed, 2**32), 1])  # With Python's key, NumPy would draw the same numbers.
-        init, self._init = self._init, None
-        if init is not None:
-            init(self._number)
+        if self._init is not None:
+            self._init(self._number)
+            self._init = None
         self._stream = self._recipe.streamed(CPU)

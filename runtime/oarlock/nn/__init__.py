@@ -1,6 +1,7 @@
 """Layers, their containers, and gradient clipping."""
 
-from . import _sequence, _spatial, functional, initializer
+from .._import_paths import add_paths as _add_paths
+from . import _sequence, _spatial, functional, initializer, utils
 from ._activations import (
     CELU,
     ELU,
@@ -121,5 +122,28 @@ __all__ = [
     "Unflatten",
     "functional",
     "initializer",
+    "utils",
 ]
 __all__ += _sequence.__all__ + _spatial.__all__
+
+_add_paths(
+    __name__,
+    {
+        "clip": "_clip",
+        "loss": "_losses",
+        "layer": "_activations _containers _layer _linear _losses _sequence _spatial _stateless",
+        "layer.activation": "_activations",
+        "layer.common": "_linear CosineSimilarity Dropout Dropout2D Dropout3D Flatten Identity Unflatten Pad1D Pad2D "
+        "Pad3D ZeroPad2D Unfold Upsample UpsamplingBilinear2D UpsamplingNearest2D",
+        "layer.container": "_containers",
+        "layer.conv": "_spatial.convolutions",
+        "layer.distance": "PairwiseDistance",
+        "layer.layers": "Layer",
+        "layer.loss": "_losses",
+        "layer.norm": "_spatial.normalization",
+        "layer.pooling": "_spatial.pooling",
+        "layer.rnn": "_sequence._cells _sequence._recurrent _sequence._unrolling",
+        "layer.transformer": "_sequence._attention _sequence._blocks _sequence._transformer",
+        "layer.vision": "ChannelShuffle PixelShuffle PixelUnshuffle",
+    },
+)

@@ -180,7 +180,7 @@ class LogSigmoid(_Activation):
 
 class Tanh(_Activation):
     def __init__(self, name: str | None = None) -> None:
-        super().__init__(elementwise.tanh, _name=name)
+        super().__init__(elementwise.tanh, _name=rectifiers.as_name(name))
 
 
 class Softplus(_Activation):

@@ -19,7 +19,7 @@ from ._hooks import Hooks, add_hook, call_with_hooks
 from ._members import Members
 from ._members import structure_changes as structure_changes
 from ._parameter import AttrLike, Fill, make_parameter
-from ._state import State, Unmatched, collect_state, load_state
+from ._state import State, Unmatched, collect_state, fits, load_state
 
 _Layer = TypeVar("_Layer", bound="Layer")
 _Classes = type | Sequence[type] | None
@@ -27,6 +27,10 @@ _Classes = type | Sequence[type] | None
 
 def _snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])", "_", name).lower()
+
+
+def _keeps_statistics(layer: Layer) -> bool:
+    return any(getattr(parameter, "_is_running_statistic", False) for parameter in layer._parameters.values())
 
 
 class Layer(Members):
@@ -190,7 +194,7 @@ class Layer(Members):
         With `assign`, the layer's tensors take the dtype and place of the given ones.
         """
         for key, tensor in self.state_dict().items() if assign else ():
-            if isinstance(value := state_dict.get(key), Tensor) and value.shape == tensor.shape:
+            if isinstance(value := state_dict.get(key), Tensor) and fits(value, tensor):
                 convert_(tensor, value.place, value.dtype)
         missing, unexpected = self.set_state_dict(state_dict)
         if strict and (missing or unexpected):
@@ -269,7 +273,7 @@ class Layer(Members):
         if not isinstance(classes, list | tuple | None):
             raise TypeError(f"excluded_layers is a class of layers or a list of them, not {excluded!r}.")
         for layer in self.sublayers(include_self=True):
-            if not (hasattr(layer, "_variance") if classes is None else type(layer) in classes):
+            if not (_keeps_statistics(layer) if classes is None else type(layer) in classes):
                 layer._convert_own(None, dtype)
         return self
 

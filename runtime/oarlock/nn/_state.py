@@ -11,6 +11,7 @@ import numpy as np
 from ..core.dtypes import as_dtype, is_floating
 from ..core.tensor import Tensor
 from ..ops.creation import to_tensor
+from ..ops.shapes import with_shape
 
 if TYPE_CHECKING:
     from ._layer import Layer
@@ -51,6 +52,11 @@ def _value_for(tensor: Tensor, value: Any, key: str) -> Tensor:
         raise type(error)(f"set_state_dict cannot load {key}. {error}") from None
 
 
+def fits(value: Tensor, tensor: Tensor) -> bool:
+    """Paddle once had no tensors without axes, so older files give a single number the shape [1]."""
+    return (value.shape or [1]) == (tensor.shape or [1])
+
+
 def load_state(own: State, given: Mapping[str, Any]) -> Unmatched:
     if not isinstance(given, Mapping):
         raise TypeError(f"set_state_dict takes a dict, not {type(given).__name__}. Read a file with load(path).")
@@ -58,8 +64,8 @@ def load_state(own: State, given: Mapping[str, Any]) -> Unmatched:
     values = {key: _value_for(tensor, given[key], key) for key, tensor in own.items() if given.get(key) is not None}
     missing = []
     for key, tensor in own.items():
-        if key in values and values[key].shape == tensor.shape:
-            tensor.set_value(values[key])
+        if key in values and fits(values[key], tensor):
+            tensor.set_value(with_shape(values[key], tuple(tensor.shape)))
             continue
         missing.append(key)
         reason = f"its shape is {values[key].shape}, not {tensor.shape}" if key in values else "it is not there"

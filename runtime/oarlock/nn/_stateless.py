@@ -36,7 +36,7 @@ def described(**options: Any) -> str:
 
 
 def alias_of(attribute: str) -> Any:
-    """A second name for an option."""
+    """A second name for an attribute."""
     return property(lambda layer: getattr(layer, attribute), lambda layer, value: setattr(layer, attribute, value))
 
 

@@ -10,7 +10,7 @@ from ..core.place import Array, Namespace
 from ..core.samples import Sample, floats
 from ..core.tensor import Tensor, require_tensor
 from ..kernels import activations as kernels
-from .casting import as_floating, astype, named, unary, widened
+from .casting import as_floating, astype, widened
 from .creation import positions
 from .elementwise import ANY, abs, erf, exp, log, on_any, square, tanh
 from .in_place import in_place
@@ -18,7 +18,7 @@ from .joining import split
 from .keywords import keywords
 from .logic import equal, where
 from .random import rand
-from .rectifiers import as_floats, hardtanh
+from .rectifiers import activated, as_floats, hardtanh
 from .reductions import argmax, sum
 from .shapes import with_shape
 from .specs import as_axis, like_input
@@ -35,7 +35,10 @@ def _(dy: Tensor, out: Tensor) -> Tensor:
     return where(out > 0, dy, 0)
 
 
-relu = unary(_relu)
+@keywords(input="x", out=True)
+def relu(x: Tensor, name: str | None = None) -> Tensor:
+    """max(x, 0)."""
+    return activated(_relu(x), name)
 
 
 @on_any
@@ -51,7 +54,7 @@ def _(dy: Tensor, out: Tensor) -> Tensor:
 @keywords(input="x", out=True)
 def sigmoid(x: Tensor, name: str | None = None) -> Tensor:
     """1 / (1 + exp(-x))."""
-    return named(_sigmoid(as_floats(x, "sigmoid")), name)
+    return activated(_sigmoid(as_floats(x, "sigmoid")), name)
 
 
 @on_any
@@ -67,7 +70,7 @@ def _(dy: Tensor, x: Tensor) -> Tensor:
 @keywords(input="x")
 def log_sigmoid(x: Tensor, name: str | None = None) -> Tensor:
     """log(sigmoid(x)), without overflow."""
-    return named(_log_sigmoid(as_floats(x, "log_sigmoid")), name)
+    return activated(_log_sigmoid(as_floats(x, "log_sigmoid")), name)
 
 
 @on_any
@@ -84,13 +87,13 @@ def _(dy: Tensor, x: Tensor) -> Tensor:
 
 def swish(x: Tensor, name: str | None = None) -> Tensor:
     """x * sigmoid(x)."""
-    return named(_silu(as_floats(x, "silu")), name)
+    return activated(_silu(as_floats(x, "silu")), name)
 
 
 @keywords(input="x")
 def silu(x: Tensor, inplace: bool = False, name: str | None = None) -> Tensor:
     """x * sigmoid(x)."""
-    return named(_swish_in_place(x) if inplace else swish(x), name)
+    return activated(_swish_in_place(x) if inplace else swish(x), name)
 
 
 _GELU_SLOPE, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
@@ -128,7 +131,7 @@ def gelu(x: Tensor, approximate: bool | str = False, name: str | None = None) ->
     """x times the normal distribution function, or with `approximate` its tanh form."""
     if approximate not in (True, False, "tanh", "none"):
         raise ValueError(f"gelu's approximate is True, False, 'tanh' or 'none', not {approximate!r}.")
-    return named(_gelu(as_floats(x, "gelu"), approximate=approximate in (True, "tanh")), name)
+    return activated(_gelu(as_floats(x, "gelu"), approximate=approximate in (True, "tanh")), name)
 
 
 @keywords(input="x", out=True)
@@ -139,28 +142,28 @@ def softplus(x: Tensor, beta: float = 1, threshold: float = 20, name: str | None
     x = as_floats(x, "softplus")
     wide = widened(x)
     flipped = wide * -beta
-    return named(astype(where(flipped < -threshold, wide, _log_sigmoid(flipped) / -beta), x.dtype), name)
+    return activated(astype(where(flipped < -threshold, wide, _log_sigmoid(flipped) / -beta), x.dtype), name)
 
 
 def mish(x: Tensor, name: str | None = None) -> Tensor:
     """x * tanh(softplus(x))."""
     x = as_floats(x, "mish")
     wide = widened(x)
-    return named(astype(wide * tanh(-_log_sigmoid(-wide)), x.dtype), name)
+    return activated(astype(wide * tanh(-_log_sigmoid(-wide)), x.dtype), name)
 
 
 def softsign(x: Tensor, name: str | None = None) -> Tensor:
     """x / (1 + abs(x))."""
     x = as_floats(x, "softsign")
     wide = widened(x)
-    return named(astype(wide / (abs(wide) + 1), x.dtype), name)
+    return activated(astype(wide / (abs(wide) + 1), x.dtype), name)
 
 
 def tanhshrink(x: Tensor, name: str | None = None) -> Tensor:
     """x - tanh(x)."""
     x = as_floats(x, "tanhshrink")
     wide = widened(x)
-    return named(astype(wide - tanh(wide), x.dtype), name)
+    return activated(astype(wide - tanh(wide), x.dtype), name)
 
 
 def _halves(x: Tensor, axis: int, caller: str) -> list[Tensor]:
@@ -174,7 +177,7 @@ def _halves(x: Tensor, axis: int, caller: str) -> list[Tensor]:
 def glu(x: Tensor, axis: int = -1, name: str | None = None) -> Tensor:
     """The first half of `x` along the axis, times the sigmoid of the second."""
     values, gate = _halves(x, axis, "glu")
-    return named(values * sigmoid(gate), name)
+    return activated(values * sigmoid(gate), name)
 
 
 def swiglu(x: Tensor, y: Tensor | None = None, name: str | None = None) -> Tensor:
@@ -182,7 +185,7 @@ def swiglu(x: Tensor, y: Tensor | None = None, name: str | None = None) -> Tenso
     gate, values = _halves(x, -1, "swiglu") if y is None else (x, y)
     if require_tensor(gate, "swiglu").shape != require_tensor(values, "swiglu").shape:
         raise ValueError(f"swiglu needs two tensors of one shape, not {gate._spec()} and {values._spec()}.")
-    return named(swish(gate) * values, name)
+    return activated(swish(gate) * values, name)
 
 
 _along_axis = op(
@@ -236,12 +239,12 @@ def _normalise(definition: Op, x: Tensor, axis: int, dtype: DTypeLike | None) ->
 @keywords(input="x", dim="axis", out=True)
 def softmax(x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """exp(x), divided by its sum along the axis. `x` is first cast to `dtype`."""
-    return named(_normalise(_softmax, x, axis, dtype), name)
+    return activated(_normalise(_softmax, x, axis, dtype), name)
 
 
 def log_softmax(x: Tensor, axis: int = -1, dtype: DTypeLike | None = None, name: str | None = None) -> Tensor:
     """log(softmax(x)), without underflow."""
-    return named(_normalise(_log_softmax, x, axis, dtype), name)
+    return activated(_normalise(_log_softmax, x, axis, dtype), name)
 
 
 def gumbel_softmax(
@@ -260,7 +263,7 @@ def gumbel_softmax(
     if hard and x.ndim and x.size:
         classes = with_shape(positions(x.shape[along], x.place), (x.shape[along], *[1] * (x.ndim - 1 - along)))
         draw = astype(equal(classes, argmax(draw, along, True)), draw.dtype) + (draw - draw.detach())
-    return named(astype(draw, x.dtype), name)
+    return activated(astype(draw, x.dtype), name)
 
 
 relu_, softmax_, tanh_, _swish_in_place = in_place(relu), in_place(softmax), in_place(tanh), in_place(swish)

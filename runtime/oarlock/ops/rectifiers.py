@@ -19,6 +19,15 @@ SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 _CHANNELS_FIRST, _CHANNELS_LAST = ("NC", "NCL", "NCHW", "NCDHW"), ("NLC", "NHWC", "NDHWC")
 
 
+def as_name(name: str | None) -> str | None:
+    """Models that were ported from PyTorch pass its `inplace` hint where an activation takes its name."""
+    return None if isinstance(name, bool) else name
+
+
+def activated(result: Tensor, name: str | None) -> Tensor:
+    return result if name is None else named(result, as_name(name))
+
+
 def as_floats(x: Tensor, caller: str) -> Tensor:
     return as_floating(require_tensor(x, caller))
 
@@ -42,31 +51,31 @@ def hardtanh(x: Tensor, min: float = -1.0, max: float = 1.0, name: str | None = 
     low, high = float(as_scalar(min)), float(as_scalar(max))
     if low > high:
         raise ValueError(f"hardtanh needs min <= max, but got {low} and {high}.")
-    return named(_hardtanh(as_floats(x, "hardtanh"), low=low, high=high), name)
+    return activated(_hardtanh(as_floats(x, "hardtanh"), low=low, high=high), name)
 
 
 def relu6(x: Tensor, name: str | None = None) -> Tensor:
     """`x`, limited to the range from 0 to 6."""
-    return named(_hardtanh(as_floats(x, "relu6"), low=0.0, high=6.0), name)
+    return activated(_hardtanh(as_floats(x, "relu6"), low=0.0, high=6.0), name)
 
 
 def hardsigmoid(x: Tensor, slope: float = 0.1666667, offset: float = 0.5, name: str | None = None) -> Tensor:
     """slope * x + offset, limited to the range from 0 to 1."""
     x = as_floats(x, "hardsigmoid")
-    return named(astype(_hardtanh(widened(x) * slope + offset, low=0.0, high=1.0), x.dtype), name)
+    return activated(astype(_hardtanh(widened(x) * slope + offset, low=0.0, high=1.0), x.dtype), name)
 
 
 def hardswish(x: Tensor, name: str | None = None) -> Tensor:
     """x * relu6(x + 3) / 6."""
     x = as_floats(x, "hardswish")
     wide = widened(x)
-    return named(astype(wide * (relu6(wide + 3) * (1 / 6)), x.dtype), name)
+    return activated(astype(wide * (relu6(wide + 3) * (1 / 6)), x.dtype), name)
 
 
 def leaky_relu(x: Tensor, negative_slope: float = 0.01, name: str | None = None) -> Tensor:
     """`x`, times the slope where it is negative."""
     x = as_floats(x, "leaky_relu")
-    return named(where(x >= 0, x, x * negative_slope), name)
+    return activated(where(x >= 0, x, x * negative_slope), name)
 
 
 def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None = None) -> Tensor:
@@ -85,20 +94,20 @@ def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None
             f"prelu needs one slope, or one for each channel of {x._spec()} read as {data_format}, "
             f"but the weight is {weight._spec()}."
         )
-    return named(x * where(x > 0, 1, astype(slope, x.dtype)), name)
+    return activated(x * where(x > 0, 1, astype(slope, x.dtype)), name)
 
 
 def thresholded_relu(x: Tensor, threshold: float = 1.0, value: float = 0.0, name: str | None = None) -> Tensor:
     """`x` above the threshold, and `value` elsewhere."""
     x = as_floats(x, "thresholded_relu")
-    return named(where(x <= threshold, value, x), name)
+    return activated(where(x <= threshold, value, x), name)
 
 
 @keywords(input="x", lambd="threshold")
 def hardshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Tensor:
     """`x`, and 0 where it is nearer to 0 than the threshold."""
     x = as_floats(x, "hardshrink")
-    return named(where(abs(x) < threshold, 0, x), name)
+    return activated(where(abs(x) < threshold, 0, x), name)
 
 
 @keywords(input="x", lambd="threshold")
@@ -107,7 +116,7 @@ def softshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Te
     if threshold < 0:
         raise ValueError(f"softshrink needs a threshold of 0 or more, not {threshold}.")
     x = as_floats(x, "softshrink")
-    return named(where(abs(x) <= threshold, 0, x - hardtanh(x.detach(), -threshold, threshold)), name)
+    return activated(where(abs(x) <= threshold, 0, x - hardtanh(x.detach(), -threshold, threshold)), name)
 
 
 def _exponential_unit(x: Tensor, scale: float, depth: float, rate: float) -> Tensor:
@@ -120,21 +129,21 @@ def _exponential_unit(x: Tensor, scale: float, depth: float, rate: float) -> Ten
 
 def elu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
     """`x` above 0, and alpha * (exp(x) - 1) elsewhere."""
-    return named(_exponential_unit(as_floats(x, "elu"), 1, alpha, 1), name)
+    return activated(_exponential_unit(as_floats(x, "elu"), 1, alpha, 1), name)
 
 
 def selu(x: Tensor, scale: float = SELU_SCALE, alpha: float = SELU_ALPHA, name: str | None = None) -> Tensor:
     """scale * elu(x, alpha)."""
     if scale <= 1 or alpha < 0:
         raise ValueError(f"selu needs a scale above 1 and an alpha of 0 or more, but got {scale} and {alpha}.")
-    return named(_exponential_unit(as_floats(x, "selu"), scale, alpha, 1), name)
+    return activated(_exponential_unit(as_floats(x, "selu"), scale, alpha, 1), name)
 
 
 def celu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
     """`x` above 0, and alpha * (exp(x / alpha) - 1) elsewhere."""
     if alpha == 0:
         raise ZeroDivisionError("celu divides by alpha, so it needs one other than 0.")
-    return named(_exponential_unit(as_floats(x, "celu"), 1, alpha, 1 / alpha), name)
+    return activated(_exponential_unit(as_floats(x, "celu"), 1, alpha, 1 / alpha), name)
 
 
 elu_, hardtanh_, leaky_relu_ = in_place(elu), in_place(hardtanh), in_place(leaky_relu)

@@ -61,13 +61,11 @@ class Group:
             raise ValueError("Each group is a dict with its parameters under 'params'. Do not mix groups and tensors.")
         self.own = {key for key in given if key != "weight_decay" or given[key] is not None}
         self.options = defaults | {key: given[key] for key in given if key in self.own}
-        members = [given["params"]] if isinstance(given["params"], Tensor) else in_order(given["params"])
-        for member in members:
-            if not isinstance(member, Tensor) or not member.is_leaf:
-                found = "the result of an op" if isinstance(member, Tensor) else type(member).__name__
-                raise TypeError(f"An optimizer updates parameters, not {found}. Pass parameters=model.parameters().")
-        self.options["params"] = list({id(member): member for member in members}.values())
-        self.entries = [Entry(member, self.options, self.own) for member in self.options["params"]]
+        if isinstance(given["params"], list):
+            self.options["params"] = list(given["params"])
+        # A Roster fills in these two.
+        self.members: list[Tensor] = []
+        self.entries: list[Entry] = []
 
 
 class Option:
@@ -81,7 +79,7 @@ class Option:
 
     def __set__(self, optimizer: Any, value: object) -> None:
         vars(optimizer).setdefault("_defaults", {})[self._key] = value  # A subclass may set it before `__init__`.
-        for group in vars(optimizer).get("_groups", ()):
+        for group in optimizer._roster.groups if "_roster" in vars(optimizer) else ():
             if self._key not in group.own:
                 group.options[self._key] = value
 

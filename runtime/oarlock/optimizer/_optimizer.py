@@ -28,6 +28,7 @@ from ._groups import (
     working_dtype,
 )
 from ._plan import Plan, Rule, Settings
+from ._roster import Roster
 from ._state import Layout, Record
 from .lr import LRScheduler
 
@@ -38,6 +39,27 @@ Traits = tuple[float, Decay, float]
 _SCHEDULE_KEY = "LR_Scheduler"
 _ALIGNMENT = 16  # Elements, so that each parameter's state starts a whole number of cache lines in.
 _MISSPELLINGS = {"lr": "learning_rate", "betas": "beta1 and beta2", "eps": "epsilon"}
+# The methods that Paddle's `step` calls on its way to an update. Ours calls none of them.
+_PADDLES_HOOKS = (
+    "_add_accumulator",
+    "_add_moments_pows",
+    "_append_optimize_multi_tensor_op",
+    "_append_optimize_op",
+    "_apply_optimize",
+    "_create_accumulators",
+    "_create_master_weight",
+    "_create_optimization_pass",
+    "_create_param_lr",
+    "_create_regularization_of_grad",
+    "_finish_update",
+    "_get_accumulator",
+    "_get_accumulator_master",
+    "_global_learning_rate",
+    "_multi_tensor_init",
+    "_update_param_group",
+    "append_regularization_ops",
+    "apply_gradients",
+)
 
 
 class Optimizer:
@@ -58,6 +80,15 @@ class Optimizer:
     _multi_precision = False
     _grad_clip = Option("grad_clip")
     regularization = Option("weight_decay")
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if hooks := [name for name in _PADDLES_HOOKS if hasattr(cls, name)]:
+            raise TypeError(
+                f"{cls.__name__} defines {', '.join(hooks)}, which only Paddle's optimizers call, so it would train "
+                "with its parent's rule. Write the rule in step(), and rename any such method that it calls. For "
+                "rates that differ between parameters, use AdamW's lr_ratio or parameter groups."
+            )
 
     def _settings(self, options: Options, rate: float, l2: float, shrink: float, powers: Powers) -> Settings:
         """The numbers that the rule needs."""
@@ -93,39 +124,56 @@ class Optimizer:
         given = in_order(parameters)
         if not given:
             raise ValueError("The list of parameters is empty. Are the model's layers attributes, or in a LayerList?")
-        self._groups: list[Group] = []
-        self._entries: list[Entry] = []
-        self._all_parameters: list[Tensor] = []
+        self._roster = Roster()
         self._plan: Plan | None = None
-        # As in Paddle, these two list what was given: tensors, or groups.
-        self._param_groups: list[Any] = []
-        self._parameter_list = self._param_groups
         if isinstance(given[0], Mapping):
             for group in given:
                 self._add_param_group(group)
         else:
-            self._param_groups += self._join({"params": given})["params"]
+            self._adopt(given)
+
+    # Parameters
+
+    @property
+    def _param_groups(self) -> list[Any]:
+        """As in Paddle, what was given: tensors, or groups. Edits to it, and to a group's "params", apply."""
+        return self._roster.listed if "_roster" in vars(self) else []
+
+    @_param_groups.setter
+    def _param_groups(self, listed: Iterable[Any] | None) -> None:
+        if "_roster" not in vars(self):  # A subclass may set it before `__init__`, which then decides.
+            return
+        if not isinstance(listed, list) and not (listed := in_order(listed or ())):
+            raise ValueError("The optimizer was assigned no parameters. Was a generator used up? Assign a list.")
+        self._roster.listed = listed
+
+    _parameter_list = _param_groups
+
+    @property
+    def _all_parameters(self) -> list[Tensor]:
+        return self._current_roster().parameters
+
+    def _current_roster(self) -> Roster:
+        if self._roster.was_edited():
+            self._adopt(self._roster.listed)
+        return self._roster
 
     def _add_param_group(self, param_group: Mapping[str, Any]) -> None:
-        options = self._join(param_group)
-        if self._param_groups and isinstance(self._param_groups[0], Tensor):
-            self._param_groups[:] = [self._groups[0].options]
-        self._param_groups.append(options)
+        self._adopt([*(group.options for group in self._current_roster().groups), param_group])
 
-    def _join(self, given: Mapping[str, Any]) -> Options:
+    def _adopt(self, listed: Sequence[Any]) -> None:
+        self._roster.adopt(listed, self._new_group)
+        self._plan = None
+
+    def _new_group(self, given: Mapping[str, Any]) -> Group:
         group = Group(given, self._defaults)
         self._check(group.options)
-        if not set(map(id, self._all_parameters)).isdisjoint(map(id, group.options["params"])):
-            raise ValueError("A parameter is in two groups, so it would be updated twice. Keep it in one.")
         is_built_in = type(self).__module__.startswith(f"{__package__}.")  # A subclass may read any key.
         for key in given.keys() - {"params", "name", "learning_rate", *self._defaults} if is_built_in else ():
             if key in _MISSPELLINGS:
                 raise ValueError(f"A group has no option {key!r}. Use {_MISSPELLINGS[key]}.")
-            warnings.warn(f"{type(self).__name__} does not read a group's {key!r}.", stacklevel=5)
-        self._groups.append(group)
-        self._entries += group.entries
-        self._all_parameters += group.options["params"]
-        return group.options
+            warnings.warn(f"{type(self).__name__} does not read a group's {key!r}.", stacklevel=7)
+        return group
 
     def _check(self, options: Options) -> None:
         check_options(options, self._defaults)
@@ -190,12 +238,12 @@ class Optimizer:
 
     def step(self) -> None:
         """Update every trainable parameter that has a gradient."""
-        rate, traits_of = self.get_lr(), self._traits
+        rate, traits_of, roster = self.get_lr(), self._traits, self._current_roster()
         entries: list[Entry] = []
         arrays: list[Array] = []  # A weight and its gradient, for each entry.
         settings = []
         next_powers = []
-        for group in self._groups:
+        for group in roster.groups:
             options, latest = group.options, None
             for entry, gradient in _gradients_of(group):
                 weight, powers, traits = entry.parameter._data, entry.powers, traits_of(entry)
@@ -221,7 +269,7 @@ class Optimizer:
         for position, entry in enumerate(entries):
             entry.powers = next_powers[position]
             (entry.parameter._version or entry.parameter._shared_version()).bump()
-        for watcher in {parameter._leaf.watcher for parameter in self._all_parameters if parameter._leaf}:
+        for watcher in {parameter._leaf.watcher for parameter in roster.parameters if parameter._leaf}:
             if watcher is not None:
                 watcher.count_update()
 
@@ -273,7 +321,7 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         """Copies of the state, under Paddle's keys: `<parameter name>_<slot>_0`, and those of masters and schedule."""
-        state = Layout(self._slots, self._power_slots, self._name).write(self._entries)
+        state = Layout(self._slots, self._power_slots, self._name).write(self._current_roster().entries)
         if isinstance(self._learning_rate, LRScheduler):
             state[_SCHEDULE_KEY] = self._learning_rate.state_dict()
         return state
@@ -286,14 +334,14 @@ class Optimizer:
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"set_state_dict takes a dict, not {type(state_dict).__name__}. Read a file with load().")
         tensors = {key: value for key, value in state_dict.items() if key != _SCHEDULE_KEY}
-        records = Layout(self._slots, self._power_slots, self._name).read(tensors, self._entries)
+        records = Layout(self._slots, self._power_slots, self._name).read(tensors, self._current_roster().entries)
         if isinstance(self._learning_rate, LRScheduler):
             if _SCHEDULE_KEY in state_dict:
                 self._learning_rate.set_state_dict(state_dict[_SCHEDULE_KEY])
             else:
                 warnings.warn("The state has no schedule in it, so this one stays where it is.", stacklevel=2)
         self._plan = None
-        for entry in self._entries:
+        for entry in self._current_roster().entries:
             entry.forget()
         self._prepare(list(records))
         for entry, record in records.items():

@@ -46,6 +46,10 @@ def seats(names: Sequence[str]) -> list[str]:
     return [f"@{position}/{len(names)}#{roster}" for position in range(len(names))]
 
 
+def has_seat(label: str) -> bool:
+    return _SEAT.fullmatch(label) is not None
+
+
 def _roster(names: Iterable[str]) -> str:
     return f"{zlib.crc32(repr(sorted(names)).encode()):08x}"
 

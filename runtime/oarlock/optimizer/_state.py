@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,7 +14,7 @@ from ..core.dtypes import is_floating
 from ..core.place import CPU, Array, moved
 from ..core.tensor import Tensor, wrap
 from ._groups import Entry, working_dtype
-from ._pairing import Owner, pair, seats
+from ._pairing import Owner, has_seat, pair, seats
 
 _MASTERS_KEY = "master_weights"
 _MASTER_ENDING = "_fp32_master_0"
@@ -67,7 +67,9 @@ class Layout:
             Owner(name, entry.parameter._data.shape, not entry.parameter.stop_gradient)
             for name, entry in zip(_distinct_names(entries), entries, strict=True)
         ]
-        return {entries[k]: record for k, record in zip(pair(saved, here), records.values(), strict=True)}
+        found = {entries[k]: record for k, record in zip(pair(saved, here), records.values(), strict=True)}
+        _require_no_namesake(found, entries)
+        return found
 
     def _infix(self) -> str:
         return f"_{self.optimizer_name}" if self.optimizer_name else ""
@@ -113,13 +115,27 @@ class Layout:
 
 def _distinct_names(entries: Sequence[Entry]) -> list[str]:
     """Parameters may share a name, but not a key."""
-    seen: Counter[str] = Counter()
-    names = []
+    taken = {entry.parameter.name for entry in entries}
+    names: dict[str, None] = {}
     for entry in entries:
         name = entry.parameter.name
-        names.append(f"{name}_again_{seen[name]}" if seen[name] else name)
-        seen[name] += 1
-    return names
+        if name in names:
+            name = next(other for k in itertools.count(1) if (other := f"{name}_again_{k}") not in taken)
+            taken.add(name)
+        names[name] = None
+    return list(names)
+
+
+def _require_no_namesake(found: Mapping[Entry, Record], entries: Sequence[Entry]) -> None:
+    """A name alone cannot say which of two parameters that share it had the state."""
+    left_out = [entry.parameter for entry in entries if entry not in found and not entry.parameter.stop_gradient]
+    rivals = {(parameter.name, parameter._data.shape) for parameter in left_out}
+    for entry, record in found.items():
+        if (entry.parameter.name, entry.parameter._data.shape) in rivals and not has_seat(record.label):
+            raise ValueError(
+                f"Several parameters are named {entry.parameter.name}, and the state is for only some of them. "
+                "Give them different names, or let those be frozen while loading that had no state."
+            )
 
 
 def _named(array: Array, name: str) -> Tensor:

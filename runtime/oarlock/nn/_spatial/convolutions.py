@@ -15,7 +15,7 @@ from ...ops.spatial._arguments import LAYOUTS, as_margins, is_channels_last, per
 from .._layer import Layer
 from .._parameter import AttrLike, Fill
 from ..initializer import Normal
-from ._defaults import with_layout
+from ._layouts import with_layout
 
 _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 

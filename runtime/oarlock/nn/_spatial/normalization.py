@@ -18,7 +18,7 @@ from .. import functional
 from .._layer import Layer
 from .._parameter import AttrLike, ParamAttr
 from ..initializer import Constant
-from ._defaults import with_layout
+from ._layouts import with_layout
 
 __all__ = [
     "BatchNorm",

@@ -9,7 +9,8 @@ from ...core.tensor import Tensor
 from ...ops import spatial
 from ...ops.keywords import keywords
 from .._layer import Layer
-from ._defaults import alias, with_layout
+from .._stateless import alias_of
+from ._layouts import with_layout
 
 __all__ = [
     "AdaptiveAvgPool1D",
@@ -29,7 +30,7 @@ __all__ = [
 
 class _Pool(Layer):
     _function: ClassVar[Callable[..., Any]]
-    ksize = alias("kernel_size")
+    ksize = alias_of("kernel_size")
 
     def __init__(self, kernel_size: Any, stride: Any, padding: Any, ceil_mode: bool, name: str | None) -> None:
         super().__init__()
@@ -151,7 +152,7 @@ class AvgPool3D(_AvgPool):
 
 class _AdaptivePool(Layer):
     _function: ClassVar[Callable[..., Any]]
-    _output_size, _name = alias("output_size"), alias("name")
+    _output_size, _name = alias_of("output_size"), alias_of("name")
 
     def __init__(self, output_size: Any, name: str | None = None) -> None:
         super().__init__()
@@ -192,7 +193,7 @@ class AdaptiveAvgPool3D(_AdaptiveAvgPool):
 
 
 class _AdaptiveMaxPool(_AdaptivePool):
-    _return_mask = return_indices = alias("return_mask")
+    _return_mask = return_indices = alias_of("return_mask")
 
     @keywords(return_indices="return_mask")
     def __init__(self, output_size: Any, return_mask: bool = False, name: str | None = None) -> None:

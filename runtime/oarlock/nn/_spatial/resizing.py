@@ -8,7 +8,7 @@ from ...core.tensor import Tensor
 from ...ops import spatial
 from ...ops.keywords import keywords
 from .._layer import Layer
-from ._defaults import with_layout
+from ._layouts import with_layout
 
 __all__ = [
     "ChannelShuffle",
