@@ -8,7 +8,7 @@ demo: .venv/.installed
 	$(BIN)/launch --nproc 2 examples/digits.py
 
 test: .venv/.installed-dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n 2 --dist worksteal
 
 test-paddle: $(PEERS)/.installed
 	$(PEERS)/bin/python -m pytest tests/differential

@@ -55,7 +55,7 @@ def test_a_replay_leaves_the_statistics_alone(monkeypatch):
     layer, x = nn.BatchNorm1D(3), leaf(normal(4, 3) + 1)
     expected = layer(x)
     mean, variance = layer._mean.numpy(), layer._variance.numpy()
-    monkeypatch.setattr(mode, "is_replay", True)
+    monkeypatch.setattr(mode, "replay", lambda op, inputs: None)
     assert_close(layer(x), expected, 0)
     assert_close(layer._mean, mean, 0)
     assert_close(layer._variance, variance, 0)
