@@ -7,8 +7,9 @@ PEERS := .venv-peers
 demo: .venv/.installed
 	$(BIN)/launch --nproc 2 examples/digits.py
 
+# Hundreds of processes start, and without bytecode each would compile the package again.
 test: .venv/.installed-dev
-	$(BIN)/python -m pytest -n 2 --dist worksteal
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n 2 --dist worksteal
 
 test-paddle: $(PEERS)/.installed
 	$(PEERS)/bin/python -m pytest tests/differential
