@@ -1,9 +1,8 @@
-import os
-
 import pytest
 
 import oarlock as ol
 from oarlock.core.op import kernels
+from oarlock.device import _gpu
 
 
 def pytest_addoption(parser):
@@ -13,10 +12,10 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     if config.getoption("--place") != "cpu":
-        os.environ.setdefault("CUDA_LAUNCH_BLOCKING", "1")  # The suites expect a bad label to raise at once.
         place = ol.set_device(config.getoption("--place"))
-        if getattr(place._namespace, "IS_STAND_IN", False):
-            place._kernels.clear()
+        _gpu._session.checks_at_once = True  # The suites expect a bad label to raise at once.
+        if hasattr(place._namespace, "IS_STAND_IN"):  # It runs no CUDA.
+            _gpu._session.kernels = {name: place._kernels[name] for name in ("linear", "matmul")}
 
 
 def pytest_ignore_collect(collection_path, config):

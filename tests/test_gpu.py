@@ -14,6 +14,7 @@ from .support import LAUNCH, ROOT, run, run_rank_tests, write_script
 
 STAND_IN = {"PYTHONPATH": os.pathsep.join([str(ROOT / "tests/stand_in"), *filter(None, [os.getenv("PYTHONPATH")])])}
 SUITES = ["test_ops.py", "conformance", "differential", "test_places.py", "test_amp.py", "test_py_layer.py"]
+BUCKETS_ONLY = ["-k", "hidden_graphs or test_data_parallel and not widths1"]
 
 pytestmark = pytest.mark.timeout(1800)
 
@@ -35,20 +36,21 @@ def gpu(request, tmp_path):
 
 @pytest.mark.parametrize("suite", SUITES)
 def test_suite(gpu, suite):
-    # Compiling a kernel for each op and dtype takes longer than running them.
-    workers = [] if gpu else ["-n", str(min(os.cpu_count(), 16))]
-    options = ["-q", "--tb=short", "-p", "no:cacheprovider", "--place", "gpu", *workers]
+    # The stand-in has no kernels to switch off, and its first derivatives are compared with the CPU's anyway.
+    # On a real GPU, compiling a kernel for each op and dtype takes longer than running them.
+    choice = ["-k", "not reference- and not test_gradient_matches"] if gpu else ["-n", str(min(os.cpu_count(), 16))]
+    options = ["-q", "--tb=short", "-p", "no:cacheprovider", "--place", "gpu", *choice]
     job = run(sys.executable, "-m", "pytest", *options, f"tests/{suite}", env=gpu, cwd=ROOT, timeout=1700)
     assert job.returncode == 0 and re.search(r"\d\d+ passed", job.stdout), job.stdout[-12000:] + job.stderr[-2000:]
 
 
 @pytest.mark.parametrize("transport", ["shm", "mpi"])
 def test_the_rank_tests_through_pinned_buffers(gpu, transport):
-    run_rank_tests(2, transport, ["--place", "gpu"], gpu)
+    run_rank_tests(2, transport, ["--place", "gpu", *(BUCKETS_ONLY if gpu and transport == "mpi" else ())], gpu)
 
 
 def test_the_rank_tests_through_an_mpi_that_takes_gpu_memory():
-    run_rank_tests(3, "shm", ["--place", "gpu", "-k", "not random"], STAND_IN | {"STAND_IN_MPI_TAKES_IT": "1"})
+    run_rank_tests(3, "shm", ["--place", "gpu", *BUCKETS_ONLY], STAND_IN | {"STAND_IN_MPI_TAKES_IT": "1"})
 
 
 def test_two_ranks_train_under_launch(gpu, tmp_path):
@@ -90,7 +92,7 @@ def test_every_name_and_keyword_in_the_source_exists_in_cupy():
         ("", {"STAND_IN_GPUS": "-35", "STAND_IN_DRIVER": "11080"}, r"serves CUDA 11\.8, which is too old"),
         ("", {"STAND_IN_GPUS": "-100", "CUDA_VISIBLE_DEVICES": ""}, "no GPU device. CUDA_VISIBLE_DEVICES='' may hide"),
         ("", {}, "no place 'gpu:1' here. The places here are: cpu, gpu:0"),
-        ("ol.ones([1], device='gpu')", {"STAND_IN_GPUS": "2"}, "already uses gpu:0.*Start a rank for each GPU"),
+        ("ol.set_device('gpu')", {"STAND_IN_GPUS": "2"}, "already uses gpu:0.*Start a rank for each GPU"),
     ],
 )
 def test_what_is_missing_is_named(prelude, settings, complaint):

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -148,12 +149,42 @@ def test_a_training_step_reads_nothing_on_the_host(kind, optimizer, level, cupy,
     assert np.isfinite(loss.item())
 
 
+def test_every_cuda_kernel_is_launched_as_its_signature_says(cupy, monkeypatch, deferred_checks):
+    if not hasattr(cupy, "IS_STAND_IN"):
+        pytest.skip("a real GPU runs them in the other tests")
+    from oarlock.kernels import gpu
+
+    monkeypatch.setattr(_gpu._session, "kernels", gpu.KERNELS)
+    for kind, optimizer in ((Vision, "SGD"), (Vision, "Momentum"), (Language, "AdamW")):
+        trainer(kind, "gpu", optimizer)[2]()
+    ol.ones([2, 3], "float64", device="gpu").T.erf()
+    code = "".join(module.SOURCE.code_for("f") for module in (gpu.elementwise, gpu.norms, gpu.softmax, gpu.updates))
+    assert cupy.launched == set(re.findall(r"^(?:KERNEL |RULE\()(\w+)", code, re.M))
+
+
+def test_cases_where_cupy_differs_from_numpy():
+    def there(values, dtype="float32"):
+        return ol.to_tensor(values, dtype, "gpu")
+
+    x, y = np.float32([1, 1e9, 5, -5, 7, 0]), np.float32([0.1, 7, np.inf, np.inf, -2, 3])
+    assert (there(x) % there(y)).tolist() == (x % y).tolist() and (there(x) // there(y)).tolist() == (x // y).tolist()
+    assert ol.index_add(there([1], "int8"), there([0, 0], "int64"), 0, there([2, 3], "int8")).tolist() == [6]
+    assert ol.unique(there([[1, 0], [0, 1], [1, 0]], "bool"), axis=0).tolist() == [[False, True], [True, False]]
+    assert (there([[1] * 4096], "float16") @ there([[1]] * 4096, "float16")).item() == 4096
+    with pytest.raises(ValueError, match="Singular matrix"):
+        there([[1, 1], [1, 1]]).inverse()
+    with pytest.raises(ValueError, match="probabilit"):
+        F.binary_cross_entropy(there([-np.inf]), there([1]))
+    with pytest.raises(IndexError, match="length 0"):
+        there([])[there([0], "int64")] = 1
+
+
 def test_a_bad_label_is_raised_with_the_next_value_that_is_read(deferred_checks):
     scores = ol.ones([2, 3], device="gpu")
     loss = F.cross_entropy(scores, ol.to_tensor([1, 7], place="gpu"))
     F.cross_entropy(scores, ol.to_tensor([1, 2], place="gpu"))
     with pytest.raises(ValueError, match=r"label 7 is not one of the 3 classes.*CUDA_LAUNCH_BLOCKING=1"):
-        loss.item()
+        loss.tolist()
     scores[ol.to_tensor([-3], place="gpu")]
     with pytest.raises(IndexError, match="-3"):
         ol.device.synchronize()

@@ -1,4 +1,5 @@
 import itertools
+import sys
 import warnings
 
 import pytest
@@ -38,13 +39,13 @@ def recording(request):
 def compare(request, paddle_if_installed, recording):
     """`compare(function, *arrays)` checks that `function(fw, *tensors)` does the same on both frameworks.
 
-    Without Paddle, its recorded results stand in for it. On a GPU, oarlock on the CPU does.
+    Without Paddle, its recorded results stand in for it. On a real GPU, oarlock on the CPU does.
     """
     calls = itertools.count()
 
     def check(function, *arrays, grad=True, tol=1e-5):
         ours = outcome(oarlock, function, arrays, grad)
-        if oarlock.get_device() != "cpu":
+        if oarlock.get_device() != "cpu" and not hasattr(sys.modules["cupy"], "IS_STAND_IN"):
             oarlock.seed(0)
             with default_place("cpu"):
                 assert_same(ours, outcome(oarlock, function, arrays, grad), tol)

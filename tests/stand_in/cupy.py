@@ -10,6 +10,7 @@ import functools
 import json
 import operator
 import os
+import re
 import types
 
 import numpy as np
@@ -157,6 +158,14 @@ class ndarray:
         """With a host address, so that any MPI can play one that takes GPU memory."""
         return self._host.__array_interface__ | {"stream": None}
 
+    @property
+    def data(self):
+        return types.SimpleNamespace(ptr=self._host.ctypes.data)
+
+    @property
+    def device(self):
+        return types.SimpleNamespace(compute_capability="90")
+
     def __dlpack__(self, stream=None, **options):
         return self._host.__dlpack__(**options)
 
@@ -240,6 +249,29 @@ for _name in ["eq", "ne", "lt", "le", "gt", "ge", "neg", "pos", "abs", "invert"]
     setattr(ndarray, f"__{_name}__", _operator(f"__{_name}__"))
 for _name, _convert in {"bool": bool, "int": int, "float": float, "index": operator.index}.items():
     setattr(ndarray, f"__{_name}__", _conversion(_convert))
+
+
+launched = set()
+
+
+def RawKernel(code, name):
+    """It computes nothing, but checks each launch against the C signature, as CUDA would not."""
+    code = re.sub(r"RULE\((\w+)\) \{", r"KERNEL \1(const Chunk* chunks, const T* settings, Index width) {", code)
+    parameters = re.search(rf"KERNEL {name}\((.*?)\)", code, re.S)[1].replace("const", "").split(",")
+    pointees = {"T": "d" if code.startswith("typedef double") else "f", "double": "d", "bool": "?"}
+
+    def launch(grid, block, arguments):
+        launched.add(name)
+        assert all(type(length) is int and length > 0 for length in grid + block) and block[0] % 32 == 0
+        for parameter, argument in zip(map(str.strip, parameters), arguments, strict=True):
+            kind, is_pointer, _ = parameter.partition("*")
+            if not is_pointer:
+                assert type(argument) is (int if kind.startswith("Index") else float), (name, parameter)
+            elif type(argument) is not int or argument:
+                wanted = pointees.get(kind, "u8" if kind.startswith("unsigned") else "i8")
+                assert argument.dtype == wanted and argument.flags.c_contiguous, (name, parameter)
+
+    return launch
 
 
 class _Event:

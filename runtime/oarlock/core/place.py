@@ -125,7 +125,9 @@ def namespace_of(array: Array) -> Namespace:
 def set_device(device: Place | str) -> Place:
     """Choose the place for new tensors: "cpu", "gpu" for this rank's GPU, or "gpu:1"."""
     global _current
-    _current = as_place(device)
+    place = as_place(device)
+    place._namespace  # noqa: B018  Opens a GPU, so that a later "gpu" means this one.
+    _current = place
     return _current
 
 

@@ -95,9 +95,6 @@ class Tensor:
             raise ValueError("A tensor converts to NumPy only by copying. Leave out copy=False.")
         return np.asarray(self.numpy(), dtype)
 
-    def tolist(self) -> Any:
-        return self.numpy().tolist()
-
     def item(self, *index: int) -> Any:
         """The only element, or the one at `index`, as a Python number."""
         if not index and self._data.size != 1:

@@ -156,7 +156,7 @@ class CUDAPlace(Place):
         if not bad.size:
             return
         xp = session.cupy
-        worst = xp.where(bad, values, np.float64(-math.inf)).max()
+        worst = xp.where(bad, xp.maximum(values, np.finfo(np.float64).min), -math.inf).max()
         session.verdicts[key] = xp.maximum(session.verdicts[key], worst) if key in session.verdicts else worst
         if session.checks_at_once:
             session.read_verdicts()

@@ -254,11 +254,19 @@ def _refuse_integer_zero(y: Array) -> None:
         )
 
 
+def _divmod(xp: Namespace, x: Array, y: Array) -> tuple[Array, Array]:
+    """For floats. CuPy's own rounds x / y first, and so makes 1e9 % 7 into 48."""
+    rest = xp.fmod(x, y)
+    overshoots = (rest != 0) & ((rest < 0) != (y < 0))
+    quotient = xp.where(y == 0, x / y, xp.rint((x - rest) / y) - overshoots.astype(rest.dtype))
+    return quotient, xp.where(overshoots, rest + y, rest)
+
+
 @_on_nonzero
 def _floor_divide(xp: Namespace, x: Array, y: Array) -> Array:
     """Division rounded towards minus infinity."""
     _refuse_integer_zero(y)
-    return x // y
+    return _divmod(xp, x, y)[0] if is_floating(y.dtype) else x // y
 
 
 floor_divide = binary(_floor_divide)
@@ -268,7 +276,7 @@ floor_divide = binary(_floor_divide)
 def _remainder(xp: Namespace, x: Array, y: Array) -> Array:
     """What `floor_divide` leaves, with the sign of `y`."""
     _refuse_integer_zero(y)
-    return x % y
+    return _divmod(xp, x, y)[1] if is_floating(y.dtype) else x % y
 
 
 @_remainder.gradient("x")

@@ -373,4 +373,4 @@ def shape(input: Tensor) -> Tensor:
 
 def tolist(x: Tensor) -> Any:
     """The values as nested lists, or as a number for a 0-d tensor."""
-    return require_tensor(x, "tolist")._data.tolist()
+    return require_tensor(x, "tolist").numpy().tolist()

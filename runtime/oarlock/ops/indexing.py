@@ -56,6 +56,8 @@ def _check_range(x: Array, at: Key) -> None:
         if part is not ... and not isinstance(part, slice):
             length = x.shape[axis]
             complaint = f"The index {{}} is out of range for an axis of length {length}."
+            if part.size and not length:  # There would be no memory to wrap round into.
+                raise IndexError("An axis of length 0 has no position to index.")
             refuse((part < -length) | (part >= length), complaint, part, IndexError)
         axis += x.ndim - len(parts) + 1 if part is ... else 1
 
@@ -135,12 +137,14 @@ def _scatter_rows(values: Array, *index: Array, key: Key, shape: Shape) -> Array
     kernel=_scatter_rows,
 )
 def _scatter_into_zeros(xp: Namespace, values: Array, *index: Array, key: Key, shape: Shape) -> Array:
-    result = xp.zeros(shape, values.dtype)
-    if index:
-        xp.add.at(*_locate(result, index, key), values)
-    else:
+    if not index:
+        result = xp.zeros(shape, values.dtype)
         result[key] = values
-    return result
+        return result
+    wide = values if values.dtype.itemsize >= 4 else values.astype("int32")  # A GPU has no narrower atomic addition.
+    result = xp.zeros(shape, wide.dtype)
+    xp.add.at(*_locate(result, index, key), wide)
+    return result.astype(values.dtype, copy=False)
 
 
 @_scatter_into_zeros.gradient("values")

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from ..core.graph import Spec
 from ..core.op import Kind, Precision, op
-from ..core.place import Array, Namespace
+from ..core.place import Array, Namespace, refuse
 from ..core.samples import Sample, floats
 from ..core.tensor import Tensor, require_tensor
 from .casting import as_floating, named, promote_to_floating
@@ -20,6 +22,16 @@ def _transposed(x: Tensor) -> Tensor:
     return move_axis(x, -1, -2)
 
 
+def _checked(xp: Namespace, result: Array, *inputs: Array) -> Array:
+    """NumPy raises for a singular matrix. CuPy gives inf or NaN."""
+    if xp is not np:
+        is_singular = ~xp.isfinite(result)
+        for given in inputs:
+            is_singular &= xp.isfinite(given).all()
+        refuse(is_singular, "Singular matrix: its inverse would hold {}.", result)
+    return result
+
+
 def _square(x: Spec) -> Spec:
     if len(x.shape) < 2 or x.shape[-1] != x.shape[-2]:
         raise ValueError("the last two axes must form square matrices.")
@@ -28,7 +40,7 @@ def _square(x: Spec) -> Spec:
 
 @op(infer=_square, kind=Kind.OPAQUE, precision=Precision.FULL, samples=[Sample(floats(3, 3)), Sample(floats(2, 2, 2))])
 def _inverse(xp: Namespace, x: Array) -> Array:
-    return xp.linalg.inv(x)
+    return _checked(xp, xp.linalg.inv(x), x)
 
 
 @_inverse.gradient("x")
@@ -56,7 +68,8 @@ def _solution(x: Spec, y: Spec) -> Spec:
 )
 def _solve(xp: Namespace, x: Array, y: Array) -> Array:
     batch = broadcast_shapes(x.shape[:-2], y.shape[:-2])
-    return xp.linalg.solve(xp.broadcast_to(x, batch + x.shape[-2:]), xp.broadcast_to(y, batch + y.shape[-2:]))
+    solution = xp.linalg.solve(xp.broadcast_to(x, batch + x.shape[-2:]), xp.broadcast_to(y, batch + y.shape[-2:]))
+    return _checked(xp, solution, x, y)
 
 
 @_solve.gradient("x")

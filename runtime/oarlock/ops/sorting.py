@@ -10,7 +10,7 @@ import numpy as np
 from ..core.dtypes import DTypeLike, as_dtype, float32, float64, int32, int64
 from ..core.graph import Spec
 from ..core.op import Kind, Precision, depends_on_values, op
-from ..core.place import Array, Namespace
+from ..core.place import CPU, Array, Namespace, moved
 from ..core.samples import Sample, floats, indices
 from ..core.tensor import Tensor, require_tensor
 from .casting import astype, named
@@ -113,6 +113,8 @@ def topk(
 )
 def _distinct(xp: Namespace, x: Array, *, axis: int) -> list[Array]:
     """Where each distinct slice first occurs, which of them each slice is, and how often each occurs."""
+    if x.ndim > 1 and xp is not np:  # CuPy would compare the slices in Python, waiting each time.
+        return [xp.asarray(part) for part in _distinct.reference(np, moved(x, CPU), axis=axis)]
     _, *found = xp.unique(x, True, True, True, axis if x.ndim > 1 else None, equal_nan=False)
     return [part.reshape(-1).astype(int64) for part in found]
 

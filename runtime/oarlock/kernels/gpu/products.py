@@ -10,6 +10,9 @@ def _by_matrix(x: Array, matrix: Array) -> Array | None:
     fits = matrix.ndim == 2 and x.shape[-1:] == matrix.shape[:1] and x.size and matrix.size
     if not (fits and x.dtype == matrix.dtype and is_floating(x.dtype)):
         return None
+    # For a single result CuPy multiplies and sums in 16 bits, and cuBLAS has bfloat16 from Ampere on.
+    if x.size == matrix.size == len(matrix) or (x.dtype.kind == "V" and int(x.device.compute_capability) < 80):
+        return None
     return x.dot(matrix) if x.ndim == 2 else x.reshape(-1, len(matrix)).dot(matrix).reshape(*x.shape[:-1], -1)
 
 
