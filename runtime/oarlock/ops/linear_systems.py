@@ -107,7 +107,11 @@ def _factors(x: Spec) -> list[Spec]:
 
 @op(infer=_factors, kind=Kind.OPAQUE, precision=Precision.FULL, samples=[Sample(floats(3, 2)), Sample(floats(2, 2, 3))])
 def _svd(xp: Namespace, x: Array) -> list[Array]:
-    return list(xp.linalg.svd(x, full_matrices=False))
+    left, values, right = xp.linalg.svd(x, full_matrices=False)
+    if not x.size:
+        return [left, values, right]
+    signs = xp.where(left[..., :1, :] < 0, -1, 1).astype(x.dtype)  # Libraries choose them differently.
+    return [left * signs, values, right * signs.swapaxes(-1, -2)]
 
 
 def _reciprocal_or_zero(x: Tensor) -> Tensor:
