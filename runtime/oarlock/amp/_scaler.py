@@ -138,12 +138,12 @@ class GradScaler:
 
     def minimize(self, optimizer: Optimizer, loss: Tensor | None = None) -> tuple[list[Any], list[Any]]:
         """`step` and `update`, for the gradients that `loss.backward()` has left. Returns what the optimizer's does."""
-        pairs = [(each, gradient) for each in optimizer._all_parameters if (gradient := each.grad) is not None]
-        if loss is not None and not loss.stop_gradient and not pairs:
+        reached = [parameter for parameter in optimizer._all_parameters if parameter.grad is not None]
+        if loss is not None and not loss.stop_gradient and not reached:
             raise RuntimeError("minimize applies existing gradients, and there are none. Call loss.backward() first.")
         self.step(optimizer)
         self.update()
-        return [], [(parameter, parameter.grad) for parameter, _ in pairs]
+        return [], [(parameter, parameter.grad) for parameter in reached]
 
     def is_enable(self) -> bool:
         return self._enable

@@ -103,9 +103,8 @@ class Tensor:
                 "Reduce it first, e.g. with mean(), any() or all()."
             )
         data = self._data
-        return (self.numpy() if type(data) is not np.ndarray and type(data) in PLACE_OF_ARRAY_TYPE else data).item(
-            *index
-        )
+        is_on_device = type(data) is not np.ndarray and type(data) in PLACE_OF_ARRAY_TYPE
+        return (self.numpy() if is_on_device else data).item(*index)
 
     def __bool__(self) -> bool:
         return bool(self.item())

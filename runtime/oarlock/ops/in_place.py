@@ -24,7 +24,7 @@ from ..core.graph import Node
 from ..core.mode import mode, without_autocast
 from ..core.op import Op, OpNode, quiet_context
 from ..core.place import Array
-from ..core.tensor import Tensor, as_array, require_tensor, wrap
+from ..core.tensor import Tensor, as_array, attached, require_tensor, wrap
 from .casting import astype, clone
 from .indexing import Key, _locate, _setitem, as_values_for, put, split_index
 from .keywords import keywords
@@ -100,8 +100,8 @@ def _write(
             view._edge = view._edge and (_OUT_OF_DATE, 0)
         if base._stop_gradient:
             _wake_views(base)
-        base._edge, base._stop_gradient = history._source(), False
-        version.history_changed_at = base._edge[0].made_at
+        attached(base, source := history._source())
+        version.history_changed_at = source[0].made_at
 
 
 def _keep_saved_views(history: Tensor, x: Tensor) -> None:
@@ -133,7 +133,7 @@ def _wake_views(base: Tensor) -> None:
     waking = children[id(base)]
     while waking:
         view = waking.pop()
-        view._edge, view._stop_gradient = (_OUT_OF_DATE, 0), False
+        attached(view, (_OUT_OF_DATE, 0))
         waking += children[id(view)]
 
 

@@ -1,6 +1,7 @@
 """Changes to images on their way into a batch."""
 
-from . import functional, transforms
+from ..._import_paths import add_paths as _add_paths
+from . import functional
 from ._base import BaseTransform, Compose
 from ._fixed import CenterCrop, Grayscale, Normalize, Pad, Resize, ToTensor, Transpose
 from ._random import (
@@ -70,6 +71,8 @@ __all__ = [
     "rotate",
     "to_grayscale",
     "to_tensor",
-    "transforms",
     "vflip",
 ]
+
+_add_paths(__name__, {"transforms": "_base _fixed _random"})
+__all__ += ["transforms"]
