@@ -1,7 +1,7 @@
 import pytest
 
 import oarlock as ol
-from oarlock.core.op import kernels
+from oarlock.core.mode import kernels
 from oarlock.device import _gpu
 
 

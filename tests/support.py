@@ -13,7 +13,7 @@ import numpy as np
 
 import oarlock as ol
 from oarlock import nn
-from oarlock.core.op import kernels
+from oarlock.core.mode import kernels
 from oarlock_launch import mpiexec
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -1,5 +1,7 @@
 """Every registered op, tested from the samples that it declares."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ import oarlock as ol
 import oarlock.distributed  # Ops register on import.
 import oarlock.metric
 from oarlock.core.op import REGISTRY, Effect, depends_on_values
+from oarlock.distributed.fleet.utils import recompute
 from oarlock.static._program import Program
 from oarlock.testing._differences import central_differences
 
@@ -19,6 +22,11 @@ CASES = [
 ]
 DIFFERENTIABLE = [
     case for case in CASES if case.values[0].rules and any(d.kind == "float" for d in case.values[1].inputs)
+]
+WITH_BACKWARD_KERNELS = [
+    case
+    for case in DIFFERENTIABLE
+    if case.values[0].backward_kernel or any(rule.kernel for rule in case.values[0].rules)
 ]
 RECORDABLE = [case for case in CASES if case.values[0].infer is not depends_on_values]
 
@@ -127,6 +135,39 @@ def test_kernels_and_strides_give_the_reference_result(op, sample, strided):
         results = values_and_gradients(op, sample, tensors)
     for actual, wanted in zip(results, expected, strict=True):
         assert_close(actual, wanted)
+
+
+def gradients_left_by_backward(op, sample, wanted, call=call):
+    """Each is offered memory that holds NaN, as a leaf's memory holds the last step's gradient."""
+    tensors = [ol.to_tensor(array) for array in draw(sample, "float32")]
+    for tensor in (tensors[position] for position in wanted):
+        tensor.stop_gradient = False
+        tensor.grad = ol.full_like(tensor, np.nan)
+        tensor.clear_grad()
+    blend(call(op, sample, tensors)).backward()
+    return [tensors[position].grad for position in wanted]
+
+
+@pytest.mark.parametrize("op, sample", WITH_BACKWARD_KERNELS)
+def test_backward_kernels_match_the_rules_whichever_gradients_are_wanted(op, sample):
+    floating = [position for position, recipe in enumerate(sample.inputs) if recipe.kind == "float"]
+    with reference_kernels():
+        expected = dict(zip(floating, gradients_left_by_backward(op, sample, floating)))
+    counts = {1, len(floating) - 1, len(floating)} - {0}
+    for wanted in (choice for count in counts for choice in itertools.combinations(floating, count)):
+        for position, actual in zip(wanted, gradients_left_by_backward(op, sample, wanted)):
+            assert_close(actual, expected[position])
+
+
+@pytest.mark.parametrize("op, sample", WITH_BACKWARD_KERNELS)
+def test_recompute_gives_backward_kernels_what_forward_left(op, sample):
+    def recomputed(op, sample, tensors):
+        return recompute(call, op, sample, tensors)
+
+    floating = [position for position, recipe in enumerate(sample.inputs) if recipe.kind == "float"]
+    expected = gradients_left_by_backward(op, sample, floating)
+    for actual, wanted in zip(gradients_left_by_backward(op, sample, floating, recomputed), expected):
+        assert np.array_equal(actual.numpy(), wanted.numpy())
 
 
 @pytest.mark.parametrize("op, sample", RECORDABLE)

@@ -9,7 +9,7 @@ from ..core.dtypes import is_floating
 from ..core.graph import Edge, Node
 from ..core.mode import mode
 from ..core.nested import map_tensors, tensors_in
-from ..core.op import refuse_freed, refuse_overwritten
+from ..core.op_node import refuse_freed, refuse_overwritten
 from ..core.place import Array
 from ..core.tensor import Tensor, attached
 from ._grad_mode import set_grad_enabled

@@ -16,7 +16,8 @@ from ..core.graph import Node, tick
 from ..core.leaf import Leaf
 from ..core.mode import mode
 from ..core.nested import map_tensors, tensors_in
-from ..core.op import Op, OpNode, refuse_overwritten
+from ..core.op import Op
+from ..core.op_node import LEFTOVERS, OpNode, refuse_overwritten
 from ..core.random import get_rng_state, set_rng_state
 from ..core.tensor import Tensor, wrap
 
@@ -49,7 +50,8 @@ def _saving_nodes(outputs: object, since: int) -> list[OpNode]:
 
 
 def _tensor_names(node: OpNode) -> list[str]:
-    return [name for name, _ in node.plan.tensors] + ["out"] * node.plan.saves_out
+    """Which of its saved values hold arrays."""
+    return [name for name, _ in node.plan.tensors] + ["out"] * node.plan.saves_out + [LEFTOVERS] * node.op.has_leftovers
 
 
 def _outline(nodes: Sequence[OpNode]) -> list[object]:

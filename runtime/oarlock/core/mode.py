@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -31,6 +32,17 @@ class _Mode(threading.local):
 
 
 mode = _Mode()
+
+
+class _Kernels:
+    def __init__(self) -> None:
+        choice = os.environ.get("OARLOCK_KERNELS") or "native"
+        if choice not in ("native", "reference"):
+            raise ValueError(f"OARLOCK_KERNELS is {choice!r}. Set it to 'native' or 'reference', or unset it.")
+        self.enabled = choice == "native"
+
+
+kernels = _Kernels()
 
 
 def without_autocast(function: _Function) -> _Function:

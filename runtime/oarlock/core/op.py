@@ -11,20 +11,21 @@ from __future__ import annotations
 
 import contextvars
 import enum
-import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, NoReturn, TypeVar
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from .dtypes import DType, float32, is_half
-from .graph import Edge, Node, Shape, Spec, any_write_since
-from .mode import mode
-from .place import Array, Namespace, as_place, common_place, namespace_of, place_of
+from .graph import Edge, Shape, Spec
+from .mode import kernels, mode
+from .op_node import LEFTOVERS, Kernel, Leftovers, OpNode, Plan, Rule
+from .place import Array, Namespace, as_place, common_place, namespace_of
 from .samples import Sample
-from .tensor import Tensor, attached, require_tensor, wrap
+from .tensor import Tensor, require_tensor, wrap
 
-Kernel = Callable[..., Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 REGISTRY: dict[str, Op] = {}
@@ -55,41 +56,11 @@ class Precision(enum.Enum):
     KEEP = enum.auto()  # Its inputs are never cast.
 
 
-class _Kernels:
-    def __init__(self) -> None:
-        choice = os.environ.get("OARLOCK_KERNELS") or "native"
-        if choice not in ("native", "reference"):
-            raise ValueError(f"OARLOCK_KERNELS is {choice!r}. Set it to 'native' or 'reference', or unset it.")
-        self.enabled = choice == "native"
-
-
-kernels = _Kernels()
-
 # Overflow and division by zero give inf and NaN in silence, as in Paddle. NumPy keeps that setting in a
 # context variable, and entering a prepared context costs a tenth of `np.errstate`.
 _quiet = contextvars.Context()
 _quiet.run(np.seterr, all="ignore")
 quiet_context = _quiet.copy
-
-
-class Rule(NamedTuple):
-    """The gradient for one input, or for several at once if `inputs` is a slice."""
-
-    inputs: int | slice
-    function: Callable[..., Any]
-    reads: tuple[str, ...]
-    reads_tensor: tuple[bool, ...]
-    kernel: Kernel | None
-    name: str  # `<op>.<input>`.
-
-
-class _Plan(NamedTuple):
-    """What to run and to save, for one pattern of inputs that need a gradient."""
-
-    rules: list[Rule]
-    tensors: list[tuple[str, int | slice]]
-    shapes: list[tuple[str, int]]
-    saves_out: bool
 
 
 class Op:
@@ -104,13 +75,17 @@ class Op:
         effects: Effect,
         precision: Precision,
         kernel: Kernel | None,
+        backward_kernel: Kernel | None = None,
     ) -> None:
         self.name = reference.__name__.lstrip("_")
         self.reference, self.infer, self.kind = reference, infer, kind
         self.samples, self.effects, self.precision, self.kernel = samples, effects, precision, kernel
+        self.backward_kernel = backward_kernel
+        self.backward_reads = tuple(inspect.signature(backward_kernel).parameters)[3:] if backward_kernel else ()
+        self.has_leftovers = "by_products" in self.backward_reads or "out" in self.backward_reads
         self.rules: list[Rule] = []
         self._is_view = kind is Kind.VIEW
-        self._plans: dict[tuple[bool, ...], _Plan] = {}
+        self._plans: dict[tuple[bool, ...], Plan] = {}
         code = reference.__code__
         self._positions: dict[str, int | slice] = {
             name: position for position, name in enumerate(code.co_varnames[1 : code.co_argcount])
@@ -151,7 +126,15 @@ class Op:
             require_tensor(tensor, self.name)
             raise
         recorder = mode.recorder
-        result = self.run(arrays, attrs) if recorder is None else recorder(self, inputs, attrs)
+        is_tracked = False in stopped and mode.grad_enabled
+        by_products: dict[str, Any] | None = None
+        if recorder is not None:
+            result = recorder(self, inputs, attrs)
+        elif is_tracked and "by_products" in self.backward_reads:
+            by_products = {}
+            result = self.run(arrays, attrs, by_products)
+        else:
+            result = self.run(arrays, attrs)
         outputs = [wrap(part) for part in result] if type(result) is list else [wrap(result)]
 
         if self._is_view and recorder is None and _overlap(outputs[0]._data, arrays[0]):
@@ -160,24 +143,30 @@ class Op:
                 version.admit(output)
             if mode.grad_enabled and self.rules and type(result) is not list:
                 version.note_view(outputs[0], inputs[0], self, attrs.copy())
-        if False in stopped and mode.grad_enabled:
+        if is_tracked:
+            if self.has_leftovers:
+                out = outputs[0] if "out" in self.backward_reads else None
+                attrs[LEFTOVERS] = Leftovers(by_products, out) if by_products is None or by_products else None
             self._join_graph(inputs, tuple(stopped), outputs, attrs)
         return outputs if type(result) is list else outputs[0]
 
-    def run(self, arrays: Sequence[Array], attrs: dict[str, Any]) -> Any:
+    def run(self, arrays: Sequence[Array], attrs: dict[str, Any], by_products: dict[str, Any] | None = None) -> Any:
         """The result on plain arrays, by the kernel if it accepts them, or else by the reference."""
+        kernel = self.kernel
+        if by_products is not None and kernel is not None:
+            kernel = functools.partial(kernel, by_products=by_products)
         for array in arrays:
             if type(array) is not np.ndarray or array.dtype.char in "eE":
-                return self._run_anywhere(arrays, attrs)
+                return self._run_anywhere(kernel, arrays, attrs)
         if not arrays:
-            return self._run_anywhere(arrays, attrs)
-        return self._compute(np, self.kernel, arrays, attrs)
+            return self._run_anywhere(kernel, arrays, attrs)
+        return self._compute(np, kernel, arrays, attrs)
 
-    def _run_anywhere(self, arrays: Sequence[Array], attrs: dict[str, Any]) -> Any:
+    def _run_anywhere(self, kernel: Kernel | None, arrays: Sequence[Array], attrs: dict[str, Any]) -> Any:
         """For 16-bit floats, other places, and ops without inputs, which have a `place` attribute."""
         place = common_place(arrays, self.name) if arrays else as_place(attrs.get("place"))
         xp = place._namespace
-        kernel = self.kernel if xp is np else place._kernels.get(self.name)
+        kernel = kernel if xp is np else place._kernels.get(self.name)
         if self._is_view or not any(is_half(array.dtype) for array in arrays):
             return self._compute(xp, kernel, arrays, attrs)
         specs = None if self.infer is depends_on_values else self.result_specs(_specs_of(arrays), attrs)
@@ -241,7 +230,7 @@ class Op:
             if data.dtype.kind in "fV":
                 output._edge, output._stop_gradient = (node, index), False
 
-    def _plan(self, stopped: tuple[bool, ...]) -> _Plan:
+    def _plan(self, stopped: tuple[bool, ...]) -> Plan:
         def is_wanted(inputs: int | slice) -> bool:
             return not all(stopped[inputs] if isinstance(inputs, slice) else stopped[inputs : inputs + 1])
 
@@ -251,9 +240,12 @@ class Op:
         shapes = [
             (f"{name}_shape", position)
             for name, position in self._positions.items()
-            if f"{name}_shape" in reads and isinstance(position, int)
+            if f"{name}_shape" in (*reads, *self.backward_reads)
+            and isinstance(position, int)
+            and position < len(stopped)
         ]
-        plan = self._plans[stopped] = _Plan(rules, tensors, shapes, "out" in reads)
+        unsaved = {*self._positions, *(f"{name}_shape" for name in self._positions)} - {*dict(tensors), *dict(shapes)}
+        plan = self._plans[stopped] = Plan(rules, tensors, shapes, "out" in reads, frozenset(unsaved))
         return plan
 
     def __repr__(self) -> str:
@@ -285,104 +277,24 @@ def op(
     effects: Effect = Effect.NONE,
     precision: Precision = Precision.FOLLOW,
     kernel: Kernel | None = None,
+    backward_kernel: Kernel | None = None,
 ) -> Callable[[Callable[..., Any]], Op]:
     """Define an op from its array reference, `reference(xp, *inputs, **attrs)`.
 
     `infer` takes the inputs' Specs and the attributes. It returns the result's Spec, or raises an error
     that says what is wrong with them. `kernel` takes the reference's arguments without `xp`.
+
+    `backward_kernel(wanted, into, dy, ...)` gives all gradients at once, an array or None for each input. None
+    leaves that input to its rule. `wanted` and `into` have an entry for each input: whether it needs a gradient, and
+    an array to write that into, or None. Further parameters are named as a rule's, and an input that no wanted rule
+    reads is None. If one is `by_products`, then `kernel` gets a dict of that name to fill whenever a gradient will be
+    wanted, and the backward kernel is skipped if it stays empty.
     """
 
     def define(reference: Callable[..., Any]) -> Op:
-        definition = Op(reference, infer, kind, samples, effects, precision, kernel)
+        definition = Op(reference, infer, kind, samples, effects, precision, kernel, backward_kernel)
         if REGISTRY.setdefault(definition.name, definition) is not definition:
             raise ValueError(f"There is already an op named {definition.name}. Rename the new one.")
         return definition
 
     return define
-
-
-def refuse_freed(step: str) -> NoReturn:
-    raise RuntimeError(
-        f"Backward has already run through this {step}, and freed what it saved. "
-        "Pass retain_graph=True to the earlier backward(), or run forward again. "
-        "To carry a value into the next step without its history, detach() it."
-    )
-
-
-def refuse_overwritten(saved: Tensor, saved_at: int, step: str, role: str) -> None:
-    if saved._version and saved._version.written_at > saved_at:
-        raise RuntimeError(
-            f"The gradient of {step} needs its {role} ({saved._spec()}), which was changed in place after forward. "
-            "Change a clone() of it instead, or run backward before the change (an optimizer step is one)."
-        )
-
-
-class OpNode(Node):
-    """One call of an op, with what its rules read."""
-
-    __slots__ = ("op", "plan", "saved")
-
-    op: Op
-    plan: _Plan
-    saved: dict[str, Any] | None
-
-    def check(self) -> None:
-        if self.saved is None:
-            refuse_freed(self.op.name)
-        if not any_write_since(self.made_at):
-            return
-        for name, value in self.saved.items():
-            for tensor in value if type(value) is tuple else (value,):
-                if isinstance(tensor, Tensor) and tensor._version:
-                    refuse_overwritten(tensor, self.made_at, self.op.name, name)
-
-    def backward(
-        self, gradients: Sequence[Tensor | None], edges: Sequence[Edge | None], vacancies: Mapping[Node, Array]
-    ) -> Sequence[Tensor | None]:
-        saved: Any = self.saved
-        dy: Any = gradients[0] if len(gradients) == 1 else gradients
-        differentiable = mode.grad_enabled
-        if differentiable:
-            saved = self._with_histories(saved)
-        native = kernels.enabled and not differentiable and mode.recorder is None and len(gradients) == 1
-        on_device = None
-        if native and type(dy._data) is not np.ndarray:
-            on_device = place_of(dy._data)._kernels
-        elif native:
-            native = dy._data.dtype.char in "fd"
-
-        results: list[Tensor | None] = [None] * len(edges)
-        for inputs, function, reads, reads_tensor, kernel, rule_name in self.plan.rules:
-            if type(inputs) is int:
-                edge = edges[inputs]
-                if edge is None:
-                    continue
-                if on_device is not None:
-                    kernel = on_device.get(rule_name)
-                if kernel is not None and native:
-                    arguments = [vacancies.get(edge[0]), dy._data]
-                    for position, name in enumerate(reads):
-                        arguments.append(saved[name]._data if reads_tensor[position] else saved[name])
-                    array = kernel(*arguments)
-                    if array is not None:
-                        results[inputs] = wrap(array)
-                        continue
-            results[inputs] = function(dy, *[saved[name] for name in reads])
-        return results
-
-    def _with_histories(self, saved: dict[str, Any]) -> dict[str, Any]:
-        """Each saved tensor as it stood in the graph during forward, whatever has become of it since."""
-        revived = {"out": attached(saved["out"].detach(), (self, 0))} if self.plan.saves_out else {}
-        for name, position in self.plan.tensors:
-            if isinstance(position, int):
-                revived[name] = attached(saved[name].detach(), self.edges[position])
-            else:
-                pairs = zip(saved[name], self.edges[position], strict=True)
-                revived[name] = tuple(attached(tensor.detach(), edge) for tensor, edge in pairs)  # type: ignore[assignment]
-        return saved | revived
-
-    def free(self) -> None:
-        # As in Paddle, `w * 2` computed once may feed many passes: it holds nothing from its forward.
-        plan = self.plan
-        if len(self.edges) > 1 or plan.tensors or plan.shapes or plan.saves_out:
-            self.saved = None

@@ -22,7 +22,8 @@ from ..autograd import set_grad_enabled
 from ..core.dtypes import is_floating
 from ..core.graph import Node
 from ..core.mode import mode, without_autocast
-from ..core.op import Op, OpNode, quiet_context
+from ..core.op import Op, quiet_context
+from ..core.op_node import OpNode
 from ..core.place import Array
 from ..core.tensor import Tensor, as_array, attached, require_tensor, wrap
 from .casting import astype, clone

@@ -9,7 +9,8 @@ import numpy as np
 
 from oarlock_comm.jit import Lazy
 
-from ..core.op import kernels, quiet_context
+from ..core.mode import kernels
+from ..core.op import quiet_context
 from ..core.place import Array, Namespace, namespace_of, place_of
 from ..kernels.updates import FlatRange
 from ._groups import Entry, working_dtype
