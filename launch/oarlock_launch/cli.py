@@ -44,6 +44,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--threads", type=_count, metavar="T", help="compute threads a rank (default: the cores, shared out)")
     add("--log-dir", "--log_dir", metavar="D", help="also append each rank's output to D/rank-N.log")
+    add("--grace", type=float, default=30.0, metavar="S", help="how long a stop may take (default: 30)")
+    add("--max-restarts", type=int, default=0, metavar="K", help="start the job again after a failure")
     add("-m", dest="is_module", action="store_true", help="run a module, as python -m does")
     add("--version", action="version", version=f"oarlock {__version__}")
     return parser
@@ -96,4 +98,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(f"cannot write logs to {options.log_dir!r} ({error.strerror}). Choose another --log-dir")
 
     arguments = mpiexec.arguments(program, options.nproc, options.is_module, command)
-    return Supervisor(options.nproc, console).run(arguments, mpiexec.environment(options.nproc, options.threads))
+    environment = mpiexec.environment(options.nproc, options.threads)
+    for restart in range(options.max_restarts + 1):
+        supervisor = Supervisor(options.nproc, console, options.grace)
+        code = supervisor.run(arguments, environment | {"OARLOCK_RESTART": str(restart)})
+        if not code or supervisor.stopped_by:
+            break
+    return code

@@ -33,8 +33,8 @@ class Keeper:
         self._rank, self._child, self._streams, self._line = rank, child, streams, line
         self._asked_to_stop = False
 
-    def note_signal(self, number: int, _frame: object) -> None:
-        self._asked_to_stop |= number != signal.SIGUSR1
+    def note_signal(self, _number: int, _frame: object) -> None:
+        self._asked_to_stop = True
 
     def run(self) -> int:
         ended = 0
@@ -93,6 +93,7 @@ def main() -> None:
         for number in _FORWARDED:
             signal.signal(number, keeper.note_signal)
     else:
+        signal.signal(signal.SIGUSR1, signal.SIG_DFL)
         os.dup2(child_out, 1)
         os.dup2(child_err, 2)
         line.close()

@@ -18,7 +18,7 @@ from .console import Console
 _POLL_SECONDS = 0.1
 # How long the remaining ranks may run after one has failed, and after the user has asked for a stop.
 _FAILURE_SECONDS = 1.5
-_STOP_SECONDS = {signal.SIGINT: 5.0, signal.SIGTERM: 30.0, signal.SIGHUP: 30.0}
+_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
 _PR_SET_PDEATHSIG = 1
 
 
@@ -35,11 +35,12 @@ def _describe(code: int) -> str:
 
 
 class Supervisor:
-    def __init__(self, ranks: int, console: Console) -> None:
+    def __init__(self, ranks: int, console: Console, grace: float) -> None:
+        self._grace = grace
         self._ranks, self._console = ranks, console
         self._codes: dict[int, int] = {}  # In the order in which the ranks ended.
         self._remarks: list[str] = []  # What mpiexec itself printed.
-        self._stopped_by: signal.Signals | None = None
+        self.stopped_by: signal.Signals | None = None
         self._deadline = float("inf")
 
     def run(self, arguments: Sequence[str], environment: Mapping[str, str]) -> int:
@@ -55,7 +56,7 @@ class Supervisor:
             start_new_session=True,
             preexec_fn=_die_with_parent,
         )
-        for number in (*_STOP_SECONDS, signal.SIGUSR1):
+        for number in _STOPS:
             if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # As under nohup.
                 signal.signal(number, self._pass_on)
         try:
@@ -69,12 +70,12 @@ class Supervisor:
 
     def _pass_on(self, number: int, _frame: object) -> None:
         kind = signal.Signals(number)
-        if kind in _STOP_SECONDS:
-            insists = kind == self._stopped_by == signal.SIGINT
-            self._end_within(0 if insists else _STOP_SECONDS[kind])
-            if self._stopped_by is not None:
+        if kind in _STOPS:
+            insists = kind == self.stopped_by == signal.SIGINT
+            self._end_within(0 if insists else 5.0 if kind == signal.SIGINT else self._grace)
+            if self.stopped_by is not None:
                 return
-            self._stopped_by = kind
+            self.stopped_by = kind
         with contextlib.suppress(ProcessLookupError):
             os.kill(self._mpiexec.pid, signal.SIGTERM if kind == signal.SIGHUP else kind)
 
@@ -106,8 +107,8 @@ class Supervisor:
             self._console.flush(record.rank)
             code = self._codes[record.rank] = int(record.payload)
             if len(self._codes) == self._ranks:
-                self._end_within(0 if self._stopped_by or any(self._codes.values()) else _FAILURE_SECONDS)
-            elif code and self._stopped_by is None:
+                self._end_within(0 if self.stopped_by or any(self._codes.values()) else _FAILURE_SECONDS)
+            elif code and self.stopped_by is None:
                 self._end_within(_FAILURE_SECONDS)
 
     def _verdict(self) -> int:
@@ -116,9 +117,9 @@ class Supervisor:
         missing = [rank for rank in range(self._ranks) if rank not in self._codes]
         if not failures and not missing:
             return 0
-        if self._stopped_by is not None:
-            self._console.say(f"stopped by {self._stopped_by.name}.")
-            return 128 + self._stopped_by
+        if self.stopped_by is not None:
+            self._console.say(f"stopped by {self.stopped_by.name}.")
+            return 128 + self.stopped_by
         if failures:
             rank, code = failures[0]
             log = self._console.log_path(rank)
