@@ -9,6 +9,7 @@ import oarlock as ol
 import oarlock.distributed  # Ops register on import.
 import oarlock.metric
 from oarlock.core.op import REGISTRY, Effect, depends_on_values
+from oarlock.core.op_plan import Plans
 from oarlock.distributed.fleet.utils import recompute
 from oarlock.static._program import Program
 from oarlock.testing._differences import central_differences
@@ -116,7 +117,7 @@ def test_second_gradient_matches_finite_differences(op, sample):
 def test_a_wrong_rule_is_caught(monkeypatch):
     op = REGISTRY["tanh"]
     monkeypatch.setattr(op, "rules", [op.rules[0]._replace(function=lambda dy, out: dy * (1 - out))])
-    monkeypatch.setattr(op, "_plans", {})
+    monkeypatch.setattr(op, "_plans", Plans(op))
     with pytest.raises(AssertionError):
         check_first_order(op, op.samples[0])
 

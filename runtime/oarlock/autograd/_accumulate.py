@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from operator import attrgetter
 
 from ..core import slots
@@ -19,7 +19,7 @@ class _Running(threading.local):
 
 
 _running = _Running()
-_order = attrgetter("order")
+_order, _watcher, _hooks = map(attrgetter, ("order", "watcher", "hooks"))
 
 
 class Accumulation(Walk):
@@ -51,7 +51,8 @@ class Accumulation(Walk):
             if not self.opaque_left:
                 self._offer_vacancies()
             self.run(seeds, retain_graph, create_graph=False)
-            for watcher in sorted(watchers, key=_order):
+            watchers.sort(key=_order)  # A nested pass may have added some.
+            for watcher in watchers:
                 watcher.finish()
         except BaseException:
             for watcher in watchers:
@@ -61,19 +62,15 @@ class Accumulation(Walk):
             _running.watchers = None
 
     def _begin(self, begun: list[Watcher], leaves: Collection[Leaf], scopes: Collection[Scope]) -> None:
-        found = {leaf.watcher for leaf in self.uses_left} | {scope.watcher for scope in scopes}
-        new: Sequence[Watcher] = [watcher for watcher in found if watcher and watcher not in begun]
-        for watcher in sorted(new, key=_order):
+        found = {*map(_watcher, self.uses_left), *map(_watcher, scopes)}.difference((None, *begun))
+        for watcher in sorted(found, key=_order):
             begun.append(watcher)
             watcher.begin(leaves, scopes)
 
     def _offer_vacancies(self) -> None:
-        for leaf, uses in self.uses_left.items():
-            if leaf.hooks:  # It could read another leaf between the write and its delivery.
-                self.vacancies.clear()
-                return
-            if uses == 1 and not leaf.filled and leaf.array is not None:
-                self.vacancies[leaf] = leaf.array
+        if any(map(_hooks, self.uses_left)):  # One could read another leaf between the write and its delivery.
+            return
+        self.vacancies = {leaf: leaf.array for leaf, uses in self.uses_left.items() if uses == 1 and not leaf.filled}
 
     def reached_leaf(self, leaf: Leaf, gradient: Tensor | None) -> None:
         array = None if gradient is None else gradient._data
@@ -85,6 +82,15 @@ class Accumulation(Walk):
             leaf.watcher.deliver(leaf, array, self._is_outermost and not self.opaque_left)
             if self._is_outermost and self.opaque_left:
                 self._unconfirmed.append(leaf)
+
+    def filled_leaf(self, leaf: Leaf) -> None:
+        """Only an outermost pass without a PyLayer has vacancies, so the gradient is final."""
+        if leaf.watcher is not None:
+            leaf.watcher.deliver(leaf, leaf.array, True)
+            return
+        leaf.exists = leaf.filled = True
+        if self._carried or leaf._loan is not None:
+            leaf.loan().scopes = self._carried
 
     def passed_opaque(self) -> None:
         self.opaque_left -= 1

@@ -15,6 +15,7 @@ class Capture(Walk):
     """Collects the gradients along `wanted`. Nothing flows along `blocked`."""
 
     retains = False
+    _is_wary = True
 
     def __init__(self, roots: Sequence[Edge], wanted: Collection[Edge], blocked: Collection[Edge]) -> None:
         super().__init__(roots)

@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ..core import slots
 from ..core.graph import Edge
 from ..core.leaf import Loan
 from ..core.memory import keep_freed_memory
+from ..core.mode import mode
 from ..core.place import common_place
-from ..core.tensor import Tensor, add_methods, require_tensor
+from ..core.tensor import Tensor, add_methods, require_tensor, wrap
 from ._accumulate import Accumulation
 from ._capture import Capture
 from ._grad_mode import set_grad_enabled
@@ -27,13 +30,18 @@ def backward(
     Each starts from its entry in `grad_tensors`, or from ones. Constants are skipped.
     """
     _refuse_drawing(dump_backward_graph_path)
-    keep_freed_memory()
     roots, seeds = _starts(tensors, grad_tensors, "backward", "grad_tensor")
+    loans = [given._version for given in _listed(grad_tensors) if given is not None]
+    _accumulate(roots, seeds, retain_graph, [loan for loan in loans if isinstance(loan, Loan)])
+
+
+def _accumulate(roots: list[Edge], seeds: list[Tensor], retain_graph: bool, loans: Sequence[Loan] = ()) -> None:
+    """`loans` are those of the seeds that are a `.grad` from an earlier pass."""
+    keep_freed_memory()
     if roots:
         walk = Accumulation(roots)
-        for given in _listed(grad_tensors):
-            if given is not None and isinstance(given._version, Loan):
-                walk.scopes.update(given._version.scopes)
+        for loan in loans:
+            walk.scopes.update(loan.scopes)
         walk.accumulate(seeds, retain_graph)
 
 
@@ -108,12 +116,20 @@ def _starts(outputs: Tensors, given: Seeds, caller: str, argument: str) -> tuple
                 f"{argument} has shape {gradient.shape}, but the tensor that {caller} starts from has shape "
                 f"{tensor.shape}. Pass a {argument} of that same shape, or leave it out to start from ones."
             )
-        place = tensor.place if gradient is None else common_place([data, gradient._data], caller)
+        if gradient is not None:
+            common_place([data, gradient._data], caller)
         if not tensor._stop_gradient:
             roots.append(tensor._source())
             # Cloned, because it may be a `.grad` that this very pass changes.
-            seeds.append(slots.full(data.shape, 1, data.dtype, place) if gradient is None else slots.clone(gradient))
+            seeds.append(_ones_like(tensor) if gradient is None else slots.clone(gradient))
     return roots, seeds
+
+
+def _ones_like(tensor: Tensor) -> Tensor:
+    data = tensor._data
+    if type(data) is np.ndarray and not data.shape and mode.recorder is None:
+        return wrap(np.array(1, data.dtype))  # For a loss, at a tenth of an op's cost.
+    return slots.full(data.shape, 1, data.dtype, tensor.place)
 
 
 def _tensor_backward(self: Tensor, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
@@ -121,7 +137,10 @@ def _tensor_backward(self: Tensor, grad_tensor: Tensor | None = None, retain_gra
 
     The graph is freed on the way, unless `retain_graph` is true.
     """
-    backward([self], [grad_tensor], retain_graph)
+    if grad_tensor is not None:
+        backward([self], [grad_tensor], retain_graph)
+    elif not self._stop_gradient:
+        _accumulate([self._source()], [_ones_like(self)], retain_graph)
 
 
 add_methods({"backward": _tensor_backward})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from ..core.dtypes import is_floating
@@ -10,7 +10,6 @@ from ..core.graph import Edge, Node
 from ..core.mode import mode
 from ..core.nested import map_tensors, tensors_in
 from ..core.op_node import refuse_freed, refuse_overwritten
-from ..core.place import Array
 from ..core.tensor import Tensor, attached
 from ._grad_mode import set_grad_enabled
 
@@ -127,9 +126,7 @@ class _PyLayerNode(Node):
     def wants_zeros(self) -> bool:
         return self.context is None or self.context._materializes
 
-    def backward(
-        self, gradients: Sequence[Tensor | None], _edges: Sequence[Edge | None], _vacancies: Mapping[Node, Array]
-    ) -> Sequence[Tensor | None]:
+    def backward(self, gradients: Sequence[Tensor | None], _edges: Sequence[Edge | None]) -> Sequence[Tensor | None]:
         context = self.context
         assert context is not None
         # Cloned, because backward may change them in place, and other edges may share them.

@@ -17,7 +17,7 @@ from ..core.leaf import Leaf
 from ..core.mode import mode
 from ..core.nested import map_tensors, tensors_in
 from ..core.op import Op
-from ..core.op_node import LEFTOVERS, OpNode, refuse_overwritten
+from ..core.op_node import OpNode, refuse_overwritten
 from ..core.random import get_rng_state, set_rng_state
 from ..core.tensor import Tensor, wrap
 
@@ -45,17 +45,12 @@ def _saving_nodes(outputs: object, since: int) -> list[OpNode]:
         if edge is not None and edge[0].made_at > since and type(edge[0]) is not Leaf and edge[0] not in seen:
             seen.add(edge[0])
             frontier += edge[0].edges
-    saving = [node for node in seen if type(node) is OpNode and type(node.saved) is dict and _tensor_names(node)]
+    saving = [node for node in seen if type(node) is OpNode and type(node.saved) is dict and node.plan.bulky]
     return sorted(saving, key=attrgetter("made_at"))
 
 
-def _tensor_names(node: OpNode) -> list[str]:
-    """Which of its saved values hold arrays."""
-    return [name for name, _ in node.plan.tensors] + ["out"] * node.plan.saves_out + [LEFTOVERS] * node.op.has_leftovers
-
-
 def _outline(nodes: Sequence[OpNode]) -> list[object]:
-    return [(node.op, node.outputs, _tensor_names(node)) for node in nodes]
+    return [(node.plan.op, node.outputs, node.plan.bulky) for node in nodes]
 
 
 class _Block:
@@ -78,8 +73,7 @@ class _Block:
 
     def _forget_one(self, node: OpNode) -> _Forgotten:
         node.check()
-        assert node.saved is not None
-        dropped = _tensor_names(node)
+        dropped = node.plan.bulky
         holder = node.saved = _Forgotten({name: value for name, value in node.saved.items() if name not in dropped})
         holder.block = self
         return holder
@@ -107,7 +101,7 @@ class _Block:
         for twin, reference in zip(twins, self._holders, strict=True):
             holder = reference()
             if holder is not None and twin.saved is not None:
-                holder.update({name: map_tensors(_bare, twin.saved[name]) for name in _tensor_names(twin)})
+                holder.update({name: map_tensors(_bare, twin.saved[name]) for name in twin.plan.bulky})
                 holder.block = None
 
     def _check_inputs(self, replayed_at: int, op: Op, inputs: Sequence[Tensor]) -> None:

@@ -9,53 +9,53 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
 from ..core import slots
-from ..core.graph import Edge, Node, Scope
+from ..core.graph import WRITTEN, Edge, Node, Scope
 from ..core.leaf import Leaf
-from ..core.mode import mode
+from ..core.mode import kernels, mode
 from ..core.place import Array
 from ..core.tensor import Retain, Tensor
+from ._ownership import is_sole_holder
 
-_made_at = attrgetter("made_at")
+_made_at, _edges, _scopes, _is_opaque = map(attrgetter, ("made_at", "edges", "scopes", "is_opaque"))
 
 
 class Walk:
     """One pass over the graph behind `roots`. Subclasses say what becomes of the gradients."""
 
     retains = True  # Whether `retain_grads` hooks run.
+    _is_wary = False  # Whether every node goes through `_settled`, and so is `reached`.
     _ran_user_code = False
 
     def __init__(self, roots: Sequence[Edge]) -> None:
         self.roots = roots
-        self.uses_left: dict[Leaf, int] = {}
-        self.scopes: set[Scope] = set()
-        self.opaque_left = 0
         # Where a leaf's only gradient may be written straight away.
         self.vacancies: dict[Node, Array] = {}
         self._gradients: dict[Node, list[Tensor | None]] = {}
 
-        uses, seen = self.uses_left, set()
-        frontier: list[Edge | None] = list(roots)
-        while frontier:
-            edge = frontier.pop()
-            if edge is None:
-                continue
-            node = edge[0]
-            if type(node) is Leaf:
-                uses[node] = uses.get(node, 0) + 1
-            elif node not in seen:
-                seen.add(node)
-                frontier += node.edges
-                self.opaque_left += node.is_opaque
-                if node.scopes:
-                    self.scopes.update(node.scopes)
+        uses: dict[Leaf, int] = {}
+        seen: set[Node] = set()
+        frontier: list[Sequence[Edge | None]] = [roots]
+        for edges in frontier:
+            for edge in edges:
+                if edge is None:
+                    continue
+                node = edge[0]
+                if type(node) is Leaf:
+                    uses[node] = uses[node] + 1 if node in uses else 1
+                elif node not in seen:
+                    seen.add(node)
+                    frontier.append(node.edges)
+        nodes = sorted(seen, key=_made_at)
+        self.uses_left = uses
+        self.scopes: set[Scope] = set().union(*set(map(_scopes, nodes)))
+        self.opaque_left: int = sum(map(_is_opaque, nodes))
         # Oldest first, each with the edges to follow.
-        self.steps: list[tuple[Node, Sequence[Edge | None]]] = [
-            (node, node.edges) for node in sorted(seen, key=_made_at)
-        ]
+        self.steps: list[tuple[Node, Sequence[Edge | None]]] = list(zip(nodes, map(_edges, nodes)))  # noqa: B905
 
     def check(self) -> None:
         for node, edges in reversed(self.steps):
@@ -66,16 +66,29 @@ class Walk:
     def run(self, seeds: Sequence[Tensor], retain_graph: bool, create_graph: bool) -> None:
         outer = mode.grad_enabled, mode.autocast
         mode.grad_enabled, mode.autocast = create_graph, None
+        self._is_eager = not create_graph and mode.recorder is None
+        by_kernels = self._is_eager and kernels.enabled
+        steps, pending = self.steps, self._gradients
         try:
             self._send(self.roots, seeds)
-            while self.steps:
-                node, edges = self.steps.pop()
-                results = self._step(node, edges)
-                if edges and not retain_graph:
+            while steps:
+                node, edges = steps.pop()
+                gradients = pending.pop(node, None)
+                if gradients is not None and (node.hooks or len(gradients) > 1 or self._is_wary):
+                    gradients = self._settled(node, gradients, edges)
+                if gradients is None:
+                    results: Sequence[Tensor | None] = [None] * len(edges)
+                elif by_kernels:
+                    results = node.backward_by_kernels(gradients, edges, self.vacancies)
+                else:
+                    results = node.backward(gradients, edges)
+                if not retain_graph and edges:
                     node.free()
+                del gradients  # What is no longer needed is freed at once, and what is left may be added into.
                 self._send(edges, results)
+                del results
                 if node.is_opaque:
-                    self._ran_user_code = True
+                    self._ran_user_code = self._is_wary = True
                     self.passed_opaque()
         finally:
             mode.grad_enabled, mode.autocast = outer
@@ -90,15 +103,17 @@ class Walk:
         """A leaf's gradient is final. None means that every path to it carried zeros."""
         raise NotImplementedError
 
-    def _step(self, node: Node, edges: Sequence[Edge | None]) -> Sequence[Tensor | None]:
-        gradients = self._gradients.pop(node, None)
-        if gradients is None:
-            return [None] * len(edges)
+    def filled_leaf(self, leaf: Leaf) -> None:
+        """A leaf's only gradient has been written into its vacancy."""
+        raise NotImplementedError
+
+    def _settled(self, node: Node, gradients: list[Tensor | None], edges: Sequence[Edge | None]) -> Any:
+        """What the node's `backward` gets, after hooks and with zeros for unused outputs. None if it need not run."""
         if node.hooks:
             self._run_hooks(node, gradients)
         self.reached(node, gradients)
         if not edges:
-            return ()
+            return None
         if len(gradients) > 1 and node.wants_zeros():
             place = next(gradient.place for gradient in gradients if gradient is not None)
             gradients = [
@@ -107,35 +122,47 @@ class Walk:
             ]
         if self._ran_user_code:  # It may have written in place, or run a pass of its own.
             node.check()
-        return node.backward(gradients, edges, self.vacancies)
+        return gradients
 
     def _send(self, edges: Sequence[Edge | None], results: Sequence[Tensor | None]) -> None:
-        pending, uses_left = self._gradients, self.uses_left
-        for position, edge in enumerate(edges):
+        position = -1
+        for edge in edges:
+            position += 1
             if edge is None:
                 continue
-            node, output = edge
+            node: Any = edge[0]
             gradient = results[position]
+            if gradient is WRITTEN:
+                self.filled_leaf(node)
+                continue
             if gradient is not None:
-                data, (shape, dtype) = gradient._data, node.outputs[output]
-                if data.shape != shape or data.dtype != dtype:
+                data, (shape, dtype) = gradient._data, node.outputs[edge[1]]
+                if data.shape != shape or (data.dtype is not dtype and data.dtype != dtype):
                     gradient = slots.fit(gradient, shape, dtype)
             if type(node) is Leaf:
-                uses_left[node] -= 1
-                if not uses_left[node]:
-                    if node.hooks or node in pending:
+                self.uses_left[node] -= 1
+                if not self.uses_left[node]:
+                    if node.hooks or node in self._gradients:
                         gradient = self._total_for(node, gradient)
                     self.reached_leaf(node, gradient)
                     continue
-            if gradient is not None:
-                self._hold(node, output, gradient)
+            if gradient is None:
+                continue
+            if len(node.outputs) == 1 and node not in self._gradients:
+                self._gradients[node] = [gradient]
+            else:
+                self._hold(node, edge[1], gradient)
 
     def _hold(self, node: Node, output: int, gradient: Tensor) -> None:
-        held = self._gradients.get(node)
+        held: Any = self._gradients.get(node)
         if held is None:
             held = self._gradients[node] = [None] * len(node.outputs)
-        earlier = held[output]
-        held[output] = gradient if earlier is None else slots.add(earlier, gradient)
+        if held[output] is None:
+            held[output] = gradient
+        elif self._is_eager and is_sole_holder(held, output):
+            held[output]._data += gradient._data
+        else:
+            held[output] = slots.add(held[output], gradient)
 
     def _total_for(self, leaf: Leaf, last: Tensor | None) -> Tensor | None:
         """The sum of all that a leaf was sent, as its hooks leave it."""
@@ -147,7 +174,7 @@ class Walk:
         return gradients[0]
 
     def _run_hooks(self, node: Node, gradients: list[Tensor | None]) -> None:
-        self._ran_user_code = True
+        self._ran_user_code = self._is_wary = True
         self.vacancies.clear()  # A hook may read or fill any gradient.
         for output, hook in list((node.hooks or {}).values()):
             gradient = gradients[output]

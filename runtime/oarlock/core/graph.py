@@ -27,6 +27,8 @@ Hook: TypeAlias = "Callable[[Tensor], Tensor | None]"
 
 tick = itertools.count(1).__next__
 
+WRITTEN: Any = object()  # Stands for a gradient that a kernel has written into its vacancy.
+
 
 class Spec(NamedTuple):
     """What is known of a value without its data."""
@@ -52,7 +54,7 @@ class Origin(NamedTuple):
         assert view is not None
         parent._edge, parent._stop_gradient = source, False
         hooks = view._edge and view._edge[0].hooks
-        self.op._join_graph([parent], (False,), [view], self.attrs.copy())
+        self.op.lend_history([parent], view, self.attrs.copy())
         assert view._edge is not None
         view._edge[0].hooks = hooks or None
         return view._edge
@@ -174,14 +176,18 @@ class Node:
         """Whether `backward` gets zeros for an output that has no gradient, or None."""
         return True
 
-    def backward(
-        self, gradients: Sequence[Tensor | None], edges: Sequence[Edge | None], vacancies: Mapping[Node, Array]
-    ) -> Sequence[Tensor | None]:
-        """The gradient along each of `edges` that is not None, given those of the outputs.
-
-        For some targets, `vacancies` has the array where that gradient belongs, to be written in place.
-        """
+    def backward(self, gradients: Sequence[Tensor | None], edges: Sequence[Edge | None]) -> Sequence[Tensor | None]:
+        """The gradient along each of `edges` that is not None, given those of the outputs."""
         raise NotImplementedError
+
+    def backward_by_kernels(
+        self, gradients: Sequence[Tensor | None], edges: Sequence[Edge | None], _vacancies: Mapping[Node, Array], /
+    ) -> Sequence[Tensor | None]:
+        """`backward`, for a pass that is neither recorded nor differentiated.
+
+        For some leaves, `vacancies` has the array where the gradient belongs. One that is put there is `WRITTEN`.
+        """
+        return self.backward(gradients, edges)
 
     def free(self) -> None:
         """Drop what was saved for `backward`."""

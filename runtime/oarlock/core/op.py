@@ -17,11 +17,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy import ndarray
 
 from .dtypes import DType, float32, is_half
-from .graph import Edge, Shape, Spec
+from .graph import Spec
 from .mode import kernels, mode
-from .op_node import LEFTOVERS, Kernel, Leftovers, OpNode, Plan, Rule
+from .op_node import join_graph
+from .op_plan import Kernel, Plans, Rule
 from .place import Array, Namespace, as_place, common_place, namespace_of
 from .samples import Sample
 from .tensor import Tensor, require_tensor, wrap
@@ -82,10 +84,10 @@ class Op:
         self.samples, self.effects, self.precision, self.kernel = samples, effects, precision, kernel
         self.backward_kernel = backward_kernel
         self.backward_reads = tuple(inspect.signature(backward_kernel).parameters)[3:] if backward_kernel else ()
-        self.has_leftovers = "by_products" in self.backward_reads or "out" in self.backward_reads
+        self._leaves_by_products = "by_products" in self.backward_reads
         self.rules: list[Rule] = []
         self._is_view = kind is Kind.VIEW
-        self._plans: dict[tuple[bool, ...], Plan] = {}
+        self._plans = Plans(self)
         code = reference.__code__
         self._positions: dict[str, int | slice] = {
             name: position for position, name in enumerate(code.co_varnames[1 : code.co_argcount])
@@ -104,9 +106,8 @@ class Op:
 
         def declare(function: _Function) -> _Function:
             reads = function.__code__.co_varnames[1 : function.__code__.co_argcount]
-            reads_tensor = tuple(name == "out" or isinstance(self._positions.get(name), int) for name in reads)
             name = f"{self.name}.{input_name}"
-            self.rules.append(Rule(self._positions[input_name], function, reads, reads_tensor, kernel, name))
+            self.rules.append(Rule(self._positions[input_name], function, reads, kernel, name))
             return function
 
         return declare
@@ -117,53 +118,57 @@ class Op:
             mode.replay(self, inputs)
         if mode.autocast is not None:
             inputs = tuple(mode.autocast(self, [require_tensor(tensor, self.name) for tensor in inputs]))
-        arrays, stopped = [], []
+        arrays, stopped, is_plain = [], [], True
         try:
             for tensor in inputs:
-                arrays.append(tensor._data)
+                array = tensor._data
+                arrays.append(array)
                 stopped.append(tensor._stop_gradient)
+                if type(array) is not ndarray or array.itemsize == 2:
+                    is_plain = False
         except AttributeError:
             require_tensor(tensor, self.name)
             raise
-        recorder = mode.recorder
-        is_tracked = False in stopped and mode.grad_enabled
-        by_products: dict[str, Any] | None = None
-        if recorder is not None:
-            result = recorder(self, inputs, attrs)
-        elif is_tracked and "by_products" in self.backward_reads:
+        plan = self._plans[tuple(stopped)] if False in stopped and mode.grad_enabled else None
+        kernel, by_products = self.kernel, None
+        if self._leaves_by_products and plan is not None and kernel is not None:
             by_products = {}
-            result = self.run(arrays, attrs, by_products)
-        else:
-            result = self.run(arrays, attrs)
-        outputs = [wrap(part) for part in result] if type(result) is list else [wrap(result)]
-
-        if self._is_view and recorder is None and _overlap(outputs[0]._data, arrays[0]):
-            version = inputs[0]._shared_version()
-            for output in outputs:
-                version.admit(output)
-            if mode.grad_enabled and self.rules and type(result) is not list:
-                version.note_view(outputs[0], inputs[0], self, attrs.copy())
-        if is_tracked:
-            if self.has_leftovers:
-                out = outputs[0] if "out" in self.backward_reads else None
-                attrs[LEFTOVERS] = Leftovers(by_products, out) if by_products is None or by_products else None
-            self._join_graph(inputs, tuple(stopped), outputs, attrs)
-        return outputs if type(result) is list else outputs[0]
-
-    def run(self, arrays: Sequence[Array], attrs: dict[str, Any], by_products: dict[str, Any] | None = None) -> Any:
-        """The result on plain arrays, by the kernel if it accepts them, or else by the reference."""
-        kernel = self.kernel
-        if by_products is not None and kernel is not None:
             kernel = functools.partial(kernel, by_products=by_products)
-        for array in arrays:
-            if type(array) is not np.ndarray or array.dtype.char in "eE":
-                return self._run_anywhere(kernel, arrays, attrs)
-        if not arrays:
-            return self._run_anywhere(kernel, arrays, attrs)
-        return self._compute(np, kernel, arrays, attrs)
+
+        if mode.recorder is not None:
+            result = mode.recorder(self, inputs, attrs)
+        elif is_plain and arrays:
+            result = self._compute(np, kernel, arrays, attrs)
+        else:
+            result = self._run_anywhere(kernel, arrays, attrs)
+
+        is_list = type(result) is list
+        outputs = list(map(wrap, result)) if is_list else [wrap(result)]
+        if self._is_view and mode.recorder is None and _overlap(outputs[0]._data, arrays[0]):
+            self._note_views(inputs[0], outputs, None if is_list else attrs)
+        if plan is not None:
+            join_graph(plan, inputs, outputs, attrs, by_products)
+        return outputs if is_list else outputs[0]
+
+    def _note_views(self, parent: Tensor, views: list[Tensor], attrs: dict[str, Any] | None) -> None:
+        """With `attrs`, the view can be taken again after a write."""
+        version = parent._shared_version()
+        for view in views:
+            version.admit(view)
+        if attrs is not None and self.rules and mode.grad_enabled:
+            version.note_view(view, parent, self, attrs.copy())
+
+    def lend_history(self, inputs: Sequence[Tensor], output: Tensor, attrs: dict[str, Any]) -> None:
+        """Give `output` the history that this call would have, without computing anything."""
+        if plan := self._plans[tuple([tensor._stop_gradient for tensor in inputs])]:
+            join_graph(plan, inputs, [output], attrs, None)
+
+    def run(self, arrays: Sequence[Array], attrs: dict[str, Any]) -> Any:
+        """The result on plain arrays, by the kernel if it accepts them, or else by the reference."""
+        return self._run_anywhere(self.kernel, arrays, attrs)
 
     def _run_anywhere(self, kernel: Kernel | None, arrays: Sequence[Array], attrs: dict[str, Any]) -> Any:
-        """For 16-bit floats, other places, and ops without inputs, which have a `place` attribute."""
+        """Also for 16-bit floats, other places, and ops without inputs, which have a `place` attribute."""
         place = common_place(arrays, self.name) if arrays else as_place(attrs.get("place"))
         xp = place._namespace
         kernel = kernel if xp is np else place._kernels.get(self.name)
@@ -192,6 +197,8 @@ class Op:
             if self.infer is not depends_on_values:
                 self.result_specs(_specs_of(arrays), attrs)
             raise self._complaint(_specs_of(arrays), error) from None
+        if type(result) is ndarray:
+            return result
         if type(result) is list:
             return [np.asarray(part) if isinstance(part, np.generic) else part for part in result]
         return np.asarray(result) if isinstance(result, np.generic) else result
@@ -205,48 +212,6 @@ class Op:
     def _complaint(self, inputs: Sequence[Spec], error: Exception) -> Exception:
         kind = next(kind for kind in (IndexError, ValueError, TypeError) if isinstance(error, kind))
         return kind(f"{self.name}({', '.join(map(str, inputs))}): {error}")
-
-    def _join_graph(
-        self, inputs: Sequence[Tensor], stopped: tuple[bool, ...], outputs: list[Tensor], saved: dict[str, Any]
-    ) -> None:
-        plan = self._plans.get(stopped) or self._plan(stopped)
-        if not plan.rules:
-            return
-        edges: list[Edge | None] = []
-        for tensor in inputs:
-            edges.append(None if tensor._stop_gradient else tensor._source())
-        specs: list[tuple[Shape, DType]] = []
-        node = OpNode(edges, specs)
-        node.op, node.plan, node.saved = self, plan, saved
-        for name, position in plan.tensors:
-            saved[name] = inputs[position]
-        for name, position in plan.shapes:
-            saved[name] = inputs[position]._data.shape
-        if plan.saves_out:
-            saved["out"] = outputs[0].detach()  # The output itself would close a reference cycle.
-        for index, output in enumerate(outputs):
-            data = output._data
-            specs.append((data.shape, data.dtype))
-            if data.dtype.kind in "fV":
-                output._edge, output._stop_gradient = (node, index), False
-
-    def _plan(self, stopped: tuple[bool, ...]) -> Plan:
-        def is_wanted(inputs: int | slice) -> bool:
-            return not all(stopped[inputs] if isinstance(inputs, slice) else stopped[inputs : inputs + 1])
-
-        rules = [rule for rule in self.rules if is_wanted(rule.inputs)]
-        reads = {name for rule in rules for name in rule.reads}
-        tensors = [(name, position) for name, position in self._positions.items() if name in reads]
-        shapes = [
-            (f"{name}_shape", position)
-            for name, position in self._positions.items()
-            if f"{name}_shape" in (*reads, *self.backward_reads)
-            and isinstance(position, int)
-            and position < len(stopped)
-        ]
-        unsaved = {*self._positions, *(f"{name}_shape" for name in self._positions)} - {*dict(tensors), *dict(shapes)}
-        plan = self._plans[stopped] = Plan(rules, tensors, shapes, "out" in reads, frozenset(unsaved))
-        return plan
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"

@@ -6,44 +6,19 @@ when nothing is being recorded or differentiated again.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
 
-import numpy as np
+from numpy import ndarray
 
-from .dtypes import float32
-from .graph import Edge, Node, Version, any_write_since
-from .mode import kernels, mode
+from .dtypes import DType, float32
+from .graph import WRITTEN, Edge, Node, Shape, Version, any_write_since, tick
+from .mode import mode
+from .op_plan import LEFTOVERS, Plan, Rule
 from .place import Array, place_of
 from .tensor import Tensor, attached, wrap
 
-if TYPE_CHECKING:
-    from .op import Op
-
-Kernel = Callable[..., Any]
-
-LEFTOVERS = "<leftovers>"  # Its key among the saved values.
-
-
-class Rule(NamedTuple):
-    """The gradient for one input, or for several at once if `inputs` is a slice."""
-
-    inputs: int | slice
-    function: Callable[..., Any]
-    reads: tuple[str, ...]
-    reads_tensor: tuple[bool, ...]
-    kernel: Kernel | None
-    name: str  # `<op>.<input>`.
-
-
-class Plan(NamedTuple):
-    """What to run and to save, for one pattern of inputs that need a gradient."""
-
-    rules: list[Rule]
-    tensors: list[tuple[str, int | slice]]
-    shapes: list[tuple[str, int]]
-    saves_out: bool
-    unsaved: frozenset[str]  # The inputs, and their shapes, that are left out or that nothing wanted reads.
+_new = object.__new__
 
 
 class Leftovers:
@@ -77,107 +52,140 @@ def refuse_overwritten(saved: Tensor, saved_at: int, step: str, role: str) -> No
         )
 
 
-def _wide_array(tensor: Tensor) -> Array:
-    data = tensor._data
-    return data.astype(float32) if data.dtype.char in "eE" else data
+def join_graph(
+    plan: Plan, inputs: Sequence[Tensor], outputs: list[Tensor], saved: dict[str, Any], by_products: Any
+) -> None:
+    """Make a node the history of `outputs`. `saved` holds the attributes, and becomes the node's."""
+    edges: list[Edge | None] = []
+    for tensor in inputs:
+        edges.append(None if tensor._stop_gradient else tensor._source())
+    for name, position in plan.tensors:
+        saved[name] = inputs[position]
+    for name, position in plan.shapes:
+        saved[name] = inputs[position]._data.shape
+    if plan.saves_out:
+        saved["out"] = outputs[0].detach()  # The output itself would close a reference cycle.
+    if plan.has_leftovers:
+        reads = plan.op.backward_reads
+        is_whole = by_products or "by_products" not in reads
+        saved[LEFTOVERS] = Leftovers(by_products, outputs[0] if "out" in reads else None) if is_whole else None
+
+    specs: list[tuple[Shape, DType]] = []
+    node = _new(OpNode)  # Calling `__init__` would cost a tenth of a small op.
+    node.edges, node.outputs, node.hooks = edges, specs, None
+    node.made_at, node.scopes = tick(), mode.scopes
+    node.plan, node.saved = plan, saved
+    for output in outputs:
+        data = output._data
+        dtype = data.dtype
+        if dtype.kind in "fV":
+            output._edge, output._stop_gradient = (node, len(specs)), False
+        specs.append((data.shape, dtype))
+
+
+def _widened(array: Array) -> Array:
+    return array.astype(float32) if array.itemsize == 2 and array.dtype.kind in "fV" else array
 
 
 class OpNode(Node):
     """One call of an op, with what its rules read."""
 
-    __slots__ = ("op", "plan", "saved")
+    __slots__ = ("plan", "saved")
 
-    op: Op
     plan: Plan
-    saved: dict[str, Any] | None
+    saved: Any  # A dict, until it is freed.
 
     def check(self) -> None:
         if self.saved is None:
-            refuse_freed(self.op.name)
+            refuse_freed(self.plan.op.name)
         if not any_write_since(self.made_at):
             return
-        for name, value in self.saved.items():
+        for name in self.plan.bulky:
+            value = self.saved.get(name)  # `recompute` may have dropped it.
             for tensor in value if type(value) is tuple else (value,):
                 if isinstance(tensor, Tensor) and tensor._version:
-                    refuse_overwritten(tensor, self.made_at, self.op.name, name)
+                    refuse_overwritten(tensor, self.made_at, self.plan.op.name, name)
 
-    def backward(
-        self, gradients: Sequence[Tensor | None], edges: Sequence[Edge | None], vacancies: Mapping[Node, Array]
+    def backward(self, gradients: Sequence[Tensor | None], edges: Sequence[Edge | None]) -> Sequence[Tensor | None]:
+        saved = self._with_histories(self.saved) if mode.grad_enabled else self.saved
+        results: list[Any] = [None] * len(edges)
+        for rule in self.plan.rules:
+            if any(edges[rule.inputs]) if isinstance(rule.inputs, slice) else edges[rule.inputs]:
+                results[rule.inputs] = _apply(rule, gradients, saved)
+        return results
+
+    def backward_by_kernels(
+        self, gradients: Sequence[Any], edges: Sequence[Edge | None], vacancies: Mapping[Node, Array]
     ) -> Sequence[Tensor | None]:
-        saved: Any = self.saved
-        dy: Any = gradients[0] if len(gradients) == 1 else gradients
-        results: list[Tensor | None] = [None] * len(edges)
-        differentiable = mode.grad_enabled
-        if differentiable:
-            saved = self._with_histories(saved)
-        native = kernels.enabled and not differentiable and mode.recorder is None
-        if native and self.op.backward_kernel is not None:
-            edges = self._run_backward_kernel(gradients, edges, vacancies, results)
-        native = native and len(gradients) == 1
-        on_device = None
-        if native and type(dy._data) is not np.ndarray:
-            on_device = place_of(dy._data)._kernels
-        elif native:
-            native = dy._data.dtype.char in "fd"
+        plan, saved, dy = self.plan, self.saved, gradients[0]._data
+        results: list[Any] = [None] * len(edges)
+        routes: Sequence[Any] = plan.routes
+        if type(dy) is not ndarray:
+            on_device = place_of(dy)._kernels
+            routes = [(position, on_device.get(rule.name), reads, rule) for position, _, reads, rule in routes]
+        else:
+            if plan.op.backward_kernel is not None:
+                edges = self._run_backward_kernel(gradients, edges, vacancies, results)
+                if not any(edges):
+                    return results
+            if dy.itemsize == 2 or len(gradients) > 1:
+                routes = [(position, None, reads, rule) for position, _, reads, rule in routes]
 
-        for inputs, function, reads, reads_tensor, kernel, rule_name in self.plan.rules:
-            if isinstance(inputs, int):
-                edge = edges[inputs]
-                if edge is None:
-                    continue
-                if on_device is not None:
-                    kernel = on_device.get(rule_name)
-                if kernel is not None and native:
-                    arguments = [vacancies.get(edge[0]), dy._data]
-                    for position, name in enumerate(reads):
-                        arguments.append(saved[name]._data if reads_tensor[position] else saved[name])
-                    array = kernel(*arguments)
-                    if array is not None:
-                        results[inputs] = wrap(array)
-                        continue
-            elif not any(edges[inputs]):
+        for position, kernel, reads, rule in routes:
+            edge: Any = edges[position]
+            if edge is None:
                 continue
-            results[inputs] = function(dy, *[saved[name] for name in reads])
+            if kernel is not None:
+                into = vacancies.get(edge[0])
+                arguments = [into, dy]
+                for name, is_tensor in reads:
+                    arguments.append(saved[name]._data if is_tensor else saved[name])
+                array = kernel(*arguments)
+                if array is not None:
+                    results[position] = WRITTEN if array is into else wrap(array)
+                    continue
+            if any(edge):  # For a rule with several inputs, it is a list of edges.
+                results[position] = _apply(rule, gradients, saved)
         return results
 
     def _run_backward_kernel(
         self,
-        gradients: Sequence[Any],
+        gradients: Sequence[Tensor],
         edges: Sequence[Edge | None],
         vacancies: Mapping[Node, Array],
-        results: list[Tensor | None],
+        results: list[Any],
     ) -> Sequence[Edge | None]:
         """Put what the kernel gives into `results`, and return the edges that it leaves to the rules."""
-        op, saved = self.op, self.saved
-        assert saved is not None and op.backward_kernel is not None
-        if type(gradients[0]._data) is not np.ndarray:
+        plan, saved = self.plan, self.saved
+        leftovers = saved[LEFTOVERS] if plan.has_leftovers else None
+        if plan.has_leftovers and not (leftovers and leftovers.is_intact()):
             return edges
-        leftovers = saved[LEFTOVERS] if op.has_leftovers else None
-        if op.has_leftovers and not (leftovers and leftovers.is_intact()):
-            return edges
-        dy = [_wide_array(gradient) for gradient in gradients]
-        into = [vacancies.get(edge[0]) if edge else None for edge in edges]
-        into = [array if array is not None and array.dtype == dy[0].dtype else None for array in into]
-        arguments = [self._for_kernel(name, leftovers) for name in op.backward_reads]
-        wanted = [edge is not None for edge in edges]
-        arrays = op.backward_kernel(wanted, into, dy[0] if len(dy) == 1 else dy, *arguments)
+        first = _widened(gradients[0]._data)
+        wanted, into = [], []
+        for edge in edges:
+            vacancy = edge and vacancies.get(edge[0])
+            wanted.append(edge is not None)
+            into.append(vacancy if vacancy is None or vacancy.dtype == first.dtype else None)
+        dy = first if len(gradients) == 1 else [first, *(_widened(gradient._data) for gradient in gradients[1:])]
+        arguments = [wanted, into, dy]
+        for name in plan.op.backward_reads:
+            arguments.append(None if name in plan.unsaved else self._for_kernel(name, leftovers))
+
         left = list(edges)
-        for position, array in enumerate(arrays or ()):
-            if array is not None and position < len(left) and left[position]:
-                results[position], left[position] = wrap(array), None
+        for position, array in enumerate(plan.op.backward_kernel(*arguments) or ()):  # type: ignore[misc]
+            if array is not None and position < len(left) and wanted[position]:
+                results[position], left[position] = WRITTEN if array is into[position] else wrap(array), None
         return left
 
     def _for_kernel(self, name: str, leftovers: Any) -> Any:
+        position = self.plan.op._positions.get(name)
+        if type(position) is int:
+            return _widened(self.saved[name]._data)
+        if position is not None:
+            return tuple(_widened(tensor._data) for tensor in self.saved[name])
         if name == "by_products":
             return leftovers.by_products
-        if name == "out":
-            return _wide_array(wrap(leftovers.out))
-        if name in self.plan.unsaved:
-            return None
-        value, position = self.saved[name], self.op._positions.get(name)  # type: ignore[index]
-        if position is None:
-            return value
-        return _wide_array(value) if isinstance(position, int) else tuple(map(_wide_array, value))
+        return _widened(leftovers.out) if name == "out" else self.saved[name]
 
     def _with_histories(self, saved: dict[str, Any]) -> dict[str, Any]:
         """Each saved tensor as it stood in the graph during forward, whatever has become of it since."""
@@ -191,7 +199,9 @@ class OpNode(Node):
         return saved | revived
 
     def free(self) -> None:
-        # As in Paddle, `w * 2` computed once may feed many passes: it holds nothing from its forward.
-        plan = self.plan
-        if len(self.edges) > 1 or plan.tensors or plan.shapes or plan.saves_out or self.op.has_leftovers:
+        if not self.plan.is_reusable:
             self.saved = None
+
+
+def _apply(rule: Rule, gradients: Sequence[Tensor | None], saved: dict[str, Any]) -> Any:
+    return rule.function(gradients[0] if len(gradients) == 1 else gradients, *map(saved.__getitem__, rule.reads))

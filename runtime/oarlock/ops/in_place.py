@@ -62,8 +62,8 @@ def _refuse_leaf(x: Tensor) -> NoReturn:
 
 def _with_history(x: Tensor, definition: Op, *inputs: Tensor, **attrs: Any) -> Tensor:
     """A stand-in for `definition(x, *inputs)` that has its history, and saves computing its values."""
-    result, operands = wrap(x._data), (x, *inputs)
-    definition._join_graph(operands, tuple(each._stop_gradient for each in operands), [result], attrs)
+    result = wrap(x._data)
+    definition.lend_history((x, *inputs), result, attrs)
     return result
 
 
@@ -118,7 +118,7 @@ def _keep_saved_views(history: Tensor, x: Tensor) -> None:
         frontier += node.edges
         for name, saved in list((node.saved or {}).items()):
             if isinstance(saved, Tensor) and id(saved) in version.views and version.written_at < node.made_at:
-                node.saved[name] = wrap(saved._data.copy())  # type: ignore[index]
+                node.saved[name] = wrap(saved._data.copy())
 
 
 def _made_at(x: Tensor) -> float:

@@ -1,0 +1,71 @@
+"""What a call of an op must save, and how its gradients are reached, worked out once for each pattern of inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from .op import Op
+
+Kernel = Callable[..., Any]
+
+LEFTOVERS = "<leftovers>"  # The key, among the saved values, of what only a backward kernel reads.
+
+
+class Rule(NamedTuple):
+    """The gradient for one input, or for several at once if `inputs` is a slice."""
+
+    inputs: int | slice
+    function: Callable[..., Any]
+    reads: tuple[str, ...]
+    kernel: Kernel | None
+    name: str  # `<op>.<input>`.
+
+
+class Plan:
+    """For the calls that have `count` inputs, and want the gradients of `rules`."""
+
+    def __init__(self, op: Op, rules: list[Rule], count: int) -> None:
+        self.op, self.rules = op, rules
+        positions = op._positions
+        single = {name: position for name, position in positions.items() if isinstance(position, int)}
+        reads = {name for rule in rules for name in rule.reads}
+        self.tensors = [(name, position) for name, position in positions.items() if name in reads]
+        self.shapes = [
+            (f"{name}_shape", position)
+            for name, position in single.items()
+            if f"{name}_shape" in (*reads, *op.backward_reads) and position < count
+        ]
+        self.saves_out = "out" in reads
+        self.has_leftovers = "by_products" in op.backward_reads or "out" in op.backward_reads
+        # The keys under which arrays are saved.
+        self.bulky = [*dict(self.tensors), *["out"] * self.saves_out, *[LEFTOVERS] * self.has_leftovers]
+        # As in Paddle, `w * 2` computed once may feed many passes: it holds nothing from its forward.
+        self.is_reusable = count == 1 and not self.bulky and not self.shapes
+
+        # For kernels, each name with whether it stands for a tensor, and so for its array.
+        def marked(names: tuple[str, ...]) -> list[tuple[str, bool]]:
+            return [(name, name == "out" or name in single) for name in names]
+
+        self.routes = [
+            (rule.inputs, rule.kernel if isinstance(rule.inputs, int) else None, marked(rule.reads), rule)
+            for rule in rules
+        ]
+        # The inputs, and their shapes, that were left out or that no wanted rule reads.
+        self.unsaved = {*positions, *(f"{name}_shape" for name in single)} - {*dict(self.tensors), *dict(self.shapes)}
+
+
+class Plans(dict[tuple[bool, ...], Plan | None]):
+    """By each input's `stop_gradient`. None means that no gradient is wanted."""
+
+    def __init__(self, op: Op) -> None:
+        self._op = op
+
+    def __missing__(self, stopped: tuple[bool, ...]) -> Plan | None:
+        def is_wanted(inputs: int | slice) -> bool:
+            return not all(stopped[inputs] if isinstance(inputs, slice) else stopped[inputs : inputs + 1])
+
+        rules = [rule for rule in self._op.rules if is_wanted(rule.inputs)]
+        plan = self[stopped] = Plan(self._op, rules, len(stopped)) if rules else None
+        return plan
