@@ -1,14 +1,20 @@
 """Declare Numba functions without importing Numba, which loads when the first of them is called.
 
 The transports and oarlock's kernels both use this, so it lives in the lower of the two packages.
+All code is compiled for this CPU and runs without the GIL. NaN and infinity keep their meaning.
 """
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
+
+from . import jit_cache
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_GENERATION = 1  # Part of every cache key. Raise it when a change to this file changes the code that is compiled.
 
 
 class Lazy(functools.partial[Any]):
@@ -18,16 +24,17 @@ class Lazy(functools.partial[Any]):
     """
 
     __name__: str
+    __wrapped__: Callable[..., Any]
     _build: Callable[[], Any]
     _is_built = False
 
     @classmethod
-    def of(cls, name: str, build: Callable[[], Any]) -> Lazy:
-        lazy: Lazy = cls(lambda *args: lazy._built()(*args))
-        lazy.__name__, lazy._build = name, build
+    def of(cls, source: Callable[..., Any], build: Callable[[], Any]) -> Lazy:
+        lazy: Lazy = cls(lambda *args: lazy.built()(*args))
+        lazy.__name__, lazy.__wrapped__, lazy._build = source.__name__, source, build
         return lazy
 
-    def _built(self) -> Any:
+    def built(self) -> Any:
         if not self._is_built:
             self.__setstate__((self._build(), (), {}, vars(self) | {"_is_built": True}))  # type: ignore[attr-defined]
         return self.func
@@ -37,41 +44,43 @@ class Lazy(functools.partial[Any]):
         """How Numba asks an object for its type."""
         from numba.core.registry import cpu_target
 
-        function = self._built()
+        function = self.built()
         cpu_target.typing_context.refresh()  # It may have been built in the middle of a compilation.
         return cpu_target.typing_context.resolve_value_type(function)
 
 
-def compiled(*, reorder_sums: bool = False) -> Callable[[Callable[..., Any]], Lazy]:
-    """Compile for this CPU, cache on disk, and release the GIL. NaN and infinity keep their meaning."""
+class Symbol(Lazy):
+    """An intrinsic that refers to an address by name. Cached code can do that, but cannot hold the address itself."""
 
-    def build(function: Callable[..., Any]) -> Any:
-        import numba
-
-        fastmath = {"contract", "reassoc"} if reorder_sums else {"contract"}
-        dispatcher = numba.njit(nogil=True, error_model="numpy", fastmath=fastmath)(function)
-        with contextlib.suppress(RuntimeError):  # No folder is writable, so every run compiles.
-            dispatcher.enable_caching()
-            _load_without_compiler(dispatcher._cache)
-        return dispatcher
-
-    return lambda function: Lazy.of(function.__name__, lambda: build(function))
+    arity: int
+    is_found_at_run_time = True
 
 
-def _load_without_compiler(cache: Any) -> None:
-    """Numba sets up its whole compiler before it loads cached code, which is a quarter of a job's start."""
-    from numba.core.runtime import rtsys
+def _dispatcher(function: Any, is_cached: bool, **options: Any) -> Any:
+    import numba
 
-    usual = cache.load_overload
+    options = {"_nrt": False, "no_cfunc_wrapper": True} | options
+    digest, reached = jit_cache.fingerprint(function)
+    # Numba names machine code after its function and a counter. Two closures from two runs could share both.
+    function.__qualname__ = f"{function.__qualname__}_{digest[:8]}"
+    dispatcher = numba.njit(nogil=True, error_model="numpy", fastmath={"contract"}, **options)(function)
+    if is_cached:
+        for symbol in reached:
+            if isinstance(symbol, Symbol):
+                symbol.built()
+        jit_cache.attach(dispatcher, f"{digest} {options} {_GENERATION}")
+    return dispatcher
 
-    def load(signature: Any, context: Any) -> Any:
-        try:
-            rtsys.initialize(context)
-            return cache._load_overload(signature, context)
-        except (AttributeError, OSError):  # Another version's internals, or a file that Numba knows to skip.
-            return usual(signature, context)
 
-    cache.load_overload = load
+def compiled(*, allocates: bool = False) -> Callable[[Callable[..., Any]], Lazy]:
+    """A function to call from Python, cached on disk. One that makes no arrays compiles and starts faster."""
+    return lambda function: Lazy.of(function, lambda: _dispatcher(function, True, _nrt=allocates))
+
+
+def inlined(function: _Function) -> _Function:
+    """A part of other compiled functions. Python cannot call it, and it neither makes nor returns arrays."""
+    lazy: Any = Lazy.of(function, lambda: _dispatcher(function, False, no_cpython_wrapper=True, forceinline=True))
+    return lazy
 
 
 def intrinsic(definition: Callable[..., Any]) -> Lazy:
@@ -82,4 +91,77 @@ def intrinsic(definition: Callable[..., Any]) -> Lazy:
 
         return numba.extending.intrinsic(definition)
 
-    return Lazy.of(definition.__name__, build)
+    return Lazy.of(definition, build)
+
+
+def _named_address(source: Callable[..., Any], find: Callable[[], int], definition: Callable[..., Any]) -> Symbol:
+    def build() -> Any:
+        import llvmlite.binding
+        import numba.extending
+
+        llvmlite.binding.add_symbol(_symbol_name(source), find())
+        return numba.extending.intrinsic(definition)
+
+    symbol: Any = Symbol.of(source, build)
+    symbol.__name__, symbol.arity = _symbol_name(source), source.__code__.co_argcount
+    return symbol
+
+
+def _symbol_name(source: Callable[..., Any]) -> str:
+    return f"{source.__module__}.{source.__name__}"
+
+
+def _declare(builder: Any, source: Callable[..., Any]) -> Any:
+    from llvmlite import ir
+    from numba.core import cgutils
+
+    kind = ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * source.__code__.co_argcount)
+    return cgutils.get_or_insert_function(builder.module, kind, _symbol_name(source))
+
+
+def c_function(function: Callable[..., None]) -> int:
+    """Compile a function of integers, or load it, and return the address at which C can call it."""
+    from numba import types
+
+    signature = (types.intp,) * function.__code__.co_argcount
+    dispatcher = _dispatcher(function, True, no_cfunc_wrapper=False)
+    dispatcher.compile(signature)
+    result = dispatcher.overloads[signature]
+    return result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name)
+
+
+def linked(function: Callable[..., None]) -> Symbol:
+    """A large part that is compiled once, where Numba would compile it again into each caller.
+
+    It takes integers. A caller passes them as one tuple, in which a pointer stands for its address.
+    """
+
+    def call(_typing: Any, arguments: Any) -> Any:
+        from numba import types
+        from numba.core import cgutils
+
+        def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+            words = [
+                builder.ptrtoint(value, cgutils.intp_t)
+                if isinstance(kind, types.CPointer)
+                else context.cast(builder, value, kind, types.intp)
+                for value, kind in zip(cgutils.unpack_tuple(builder, args[0]), arguments, strict=True)
+            ]
+            builder.call(_declare(builder, function), words)
+            return context.get_dummy_value()
+
+        return types.none(arguments), generate
+
+    return _named_address(function, lambda: c_function(function), call)
+
+
+def address_of(find: Callable[[], int]) -> Symbol:
+    """Gives compiled functions the address that `find` returns, once, in this process."""
+
+    def load(_typing: Any) -> Any:
+        from numba import types
+        from numba.core import cgutils
+
+        return types.intp(), lambda _context, builder, *_: builder.ptrtoint(_declare(builder, find), cgutils.intp_t)
+
+    return _named_address(find, find, load)

@@ -76,7 +76,7 @@ def survey(flags: np.ndarray, count: int) -> int:
     return verdict
 
 
-@compiled()
+@compiled(allocates=True)
 def reduce_slice(rows: np.ndarray, start: int, own: np.ndarray, rank: int, reduction: int, share: bool) -> None:
     """Reduce `own` with the other ranks' rows from `start` on, in rank order, into `own`.
 

@@ -74,7 +74,7 @@ class Inheritance:
             _unshare_position(descriptor, position)
         os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
         self._libraries.limit(limits=1)
-        threads.use_one_thread()
+        threads.set_thread_count(1)
         vars(mode).update(vars(type(mode)()))  # Not the recording or autocast under which the pass began.
         set_device("cpu")
         keep_freed_memory()

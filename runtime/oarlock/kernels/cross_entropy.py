@@ -9,47 +9,22 @@ import numpy as np
 from oarlock_comm.jit import compiled
 
 from .checks import is_plain
-from .intrinsics import shift_into_exponent
 
-_f32 = np.float32
 _INT64 = np.dtype("int64")
-_LOG2_E = _f32(1 / math.log(2))
-# ln 2 in two parts. The first has few bits, so its product with a whole number is exact.
-_LN2_HIGH = _f32(355 / 512)
-_LN2_LOW = _f32(math.log(2) - 355 / 512)
-# Adding this to a whole number n leaves n + 127, the biased exponent of 2**n, in the lowest bits.
-_EXPONENT_CARRIER = _f32(2**23 + 127)
-_UNDERFLOW = _f32(-87)
-_TAYLOR = tuple(_f32(1 / math.factorial(power)) for power in range(7, -1, -1))
 
 
-@compiled()
-def _exp_of_nonpositive(x: np.float32) -> np.float32:
-    """Within two units in the last place, with no branch or call, so that loops over it vectorise."""
-    clamped = _UNDERFLOW if x < _UNDERFLOW else x
-    n = np.rint(clamped * _LOG2_E)
-    r = clamped - n * _LN2_HIGH - n * _LN2_LOW
-    c = _TAYLOR
-    series = ((((((c[0] * r + c[1]) * r + c[2]) * r + c[3]) * r + c[4]) * r + c[5]) * r + c[6]) * r + c[7]
-    return _f32(0) if x < _UNDERFLOW else series * shift_into_exponent(n + _EXPONENT_CARRIER)
-
-
-@compiled()
+@compiled(allocates=True)
 def _shifted_exp(row: np.ndarray, out: np.ndarray) -> float:
     """Write exp(row - max(row)) to `out`, and return the maximum."""
     peak = row[0]
     for j in range(1, row.size):
         peak = row[j] if row[j] > peak else peak
-    if row.itemsize == 4:
-        for j in range(row.size):
-            out[j] = _exp_of_nonpositive(_f32(row[j] - peak))
-    else:
-        for j in range(row.size):
-            out[j] = math.exp(row[j] - peak)
+    for j in range(row.size):
+        out[j] = math.exp(row[j] - peak)
     return peak
 
 
-@compiled(reorder_sums=True)
+@compiled(allocates=True)
 def _total(row: np.ndarray) -> float:
     total = 0.0
     for j in range(row.size):
@@ -57,7 +32,7 @@ def _total(row: np.ndarray) -> float:
     return total
 
 
-@compiled()
+@compiled(allocates=True)
 def _count_kept(labels: np.ndarray, classes: int, ignore_index: int) -> int:
     """How many labels are not ignored, or -1 if one of them is out of range."""
     kept = 0
@@ -69,7 +44,7 @@ def _count_kept(labels: np.ndarray, classes: int, ignore_index: int) -> int:
     return kept
 
 
-@compiled()
+@compiled(allocates=True)
 def _forward(logits: np.ndarray, labels: np.ndarray, ignore_index: int, mean: bool, loss: np.ndarray) -> bool:
     """`loss` has a place for each row, or one for their sum or mean."""
     kept = _count_kept(labels, logits.shape[1], ignore_index)
@@ -90,7 +65,7 @@ def _forward(logits: np.ndarray, labels: np.ndarray, ignore_index: int, mean: bo
     return True
 
 
-@compiled()
+@compiled(allocates=True)
 def _backward(
     logits: np.ndarray, labels: np.ndarray, ignore_index: int, mean: bool, dy: np.ndarray, dx: np.ndarray
 ) -> bool:

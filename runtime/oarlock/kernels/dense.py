@@ -17,14 +17,14 @@ _LARGE_WEIGHT = 1 << 16
 _FEWEST_COLUMNS = 48  # Of a product's result. With fewer, most of each tile would be padding.
 
 
-@compiled()
+@compiled(allocates=True)
 def _add_to_rows(matrix: np.ndarray, row: np.ndarray) -> None:
     for i in range(matrix.shape[0]):
         for j in range(matrix.shape[1]):
             matrix[i, j] += row[j]
 
 
-@compiled()
+@compiled(allocates=True)
 def _sum_rows(matrix: np.ndarray, total: np.ndarray) -> None:
     # Summed in float64, so that the error does not grow with the batch.
     wide = np.zeros(matrix.shape[1])

@@ -144,12 +144,12 @@ def _transpose_square(_typing: Any, source: Any, target: Any) -> Any:
     return types.none(pair, pair), generate
 
 
-@compiled()
+@compiled(allocates=True)
 def _address(array: np.ndarray) -> int:
     return np.intp(array.ctypes.data)  # type: ignore[return-value]
 
 
-@compiled()
+@compiled(allocates=True)
 def product(a: np.ndarray, b: np.ndarray, bias: np.ndarray, c: np.ndarray) -> None:
     """c = a @ b + bias, for dense matrices whose shapes fit and are not empty. An empty `bias` is zero."""
     (height, breadth), terms, width = c.shape, len(b), _tile_width()
@@ -198,7 +198,7 @@ def product(a: np.ndarray, b: np.ndarray, bias: np.ndarray, c: np.ndarray) -> No
                 c[top + i, breadth - breadth % width + j] = margin[i, j]
 
 
-@compiled()
+@compiled(allocates=True)
 def transpose(source: np.ndarray, target: np.ndarray) -> None:
     height, breadth = source.shape
     bottom, right = height - height % _SQUARE, breadth - breadth % _SQUARE

@@ -15,11 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_comm.jit import Lazy, compiled
+from oarlock_comm.jit import Lazy, inlined
 
 from .checks import are_plain
-from .intrinsics import flush_denormals, pointer, restore_denormals
-from .threads import split_range
+from .native import flush_denormals, pointer, restore_denormals
+from .threads import parallel
 
 _FIRST, _SIZE, _WEIGHT, _GRADIENT, _STATE = range(5)
 
@@ -43,18 +43,18 @@ class FlatRange:
     def update(self, loop: Lazy, settings: Sequence[tuple[float, ...]]) -> None:
         table = np.empty((len(settings), len(settings[0])), self._rows[0][0].dtype)
         table[:] = settings[0] if settings.count(settings[0]) == len(settings) else settings  # One row converts faster.
-        split_range(loop, self._size, self._layout, table)
+        loop(self._size, self._size, self._layout, table)
 
 
-@compiled()
+@inlined
 def _share(row: np.ndarray, start: int, stop: int) -> tuple[int, int]:
     """Where the part of range(start, stop) that falls in this parameter begins, and its length."""
     skip = max(start - row[_FIRST], 0)
     return skip, min(stop - row[_FIRST], row[_SIZE]) - skip
 
 
-@compiled()
-def sgd(start: int, stop: int, layout: np.ndarray, settings: np.ndarray) -> None:
+@parallel
+def sgd(start: int, stop: int, _thread: int, layout: np.ndarray, settings: np.ndarray) -> None:
     mode = flush_denormals()
     for k in range(len(layout)):
         skip, count = _share(layout[k], start, stop)
@@ -67,8 +67,8 @@ def sgd(start: int, stop: int, layout: np.ndarray, settings: np.ndarray) -> None
     restore_denormals(mode)
 
 
-@compiled()
-def momentum(start: int, stop: int, layout: np.ndarray, settings: np.ndarray) -> None:
+@parallel
+def momentum(start: int, stop: int, _thread: int, layout: np.ndarray, settings: np.ndarray) -> None:
     mode = flush_denormals()
     for k in range(len(layout)):
         skip, count = _share(layout[k], start, stop)
@@ -85,8 +85,8 @@ def momentum(start: int, stop: int, layout: np.ndarray, settings: np.ndarray) ->
     restore_denormals(mode)
 
 
-@compiled()
-def adam(start: int, stop: int, layout: np.ndarray, settings: np.ndarray) -> None:
+@parallel
+def adam(start: int, stop: int, _thread: int, layout: np.ndarray, settings: np.ndarray) -> None:
     mode = flush_denormals()
     for k in range(len(layout)):
         skip, count = _share(layout[k], start, stop)
