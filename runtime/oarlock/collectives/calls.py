@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-
 from oarlock_comm import transport
 
 from ..core.tensor import Tensor, require_tensor
@@ -49,7 +48,7 @@ def _overwrite(tensor: Tensor, collective: Callable[[np.ndarray, int], None], ar
     collective(host, argument)
     if host is not data:
         data[...] = tensor.place._namespace.asarray(host)
-    tensor._shared_version().bump()
+    tensor._note_write()
 
 
 def _position_of(src: int, group: Group, caller: str) -> int:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 from .dtypes import DType
+from .layout import HiddenLayout
 from .mode import mode
 from .place import Array
 
@@ -63,9 +64,10 @@ class Origin(NamedTuple):
 class Version:
     """The in-place writes to one piece of memory, shared by every tensor that views it."""
 
-    __slots__ = ("count", "history_changed_at", "views", "written_at")
+    __slots__ = ("count", "history_changed_at", "layout", "views", "written_at")
 
-    def __init__(self) -> None:
+    def __init__(self, layout: HiddenLayout | None = None) -> None:
+        self.layout = layout
         self.count = self.written_at = self.history_changed_at = 0
         self.views: dict[int, Origin] = {}  # By the view's id, for as long as it lives.
 
@@ -96,10 +98,12 @@ class Version:
             edge = origin.retake(edge)
         return edge
 
-    def bump(self) -> None:
+    def bump(self, written: Array | None = None) -> None:
+        """Count a write, to the array `written`."""
         self.count += 1
-        self.written_at = tick()
-        _last_write[0] = self.written_at
+        self.written_at = _last_write[0] = tick()
+        if self.layout is not None and written is not None:
+            self.layout.spread_write(written)
 
 
 _last_write = [0]

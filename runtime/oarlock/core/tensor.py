@@ -13,6 +13,7 @@ import numpy as np
 from . import names, printing
 from .dtypes import DType, DTypeLike, as_dtype, float64, is_floating, is_half
 from .graph import Edge, Hook, HookHandle, Spec, Version
+from .layout import hidden_layout
 from .leaf import Leaf
 from .place import PLACE_OF_ARRAY_TYPE, Array, Place, as_place, moved, place_of
 
@@ -127,7 +128,7 @@ class Tensor:
         """Overwrite the values in place, outside the graph. Shape and dtype must match."""
         array = self._matching(value, "set_value")
         self._data[...] = array
-        self._shared_version().bump()
+        self._note_write()
 
     @property
     def data(self) -> Tensor:
@@ -220,7 +221,7 @@ class Tensor:
     def detach(self) -> Tensor:
         """A constant that shares this tensor's memory."""
         alias = wrap(self._data)
-        self._shared_version().admit(alias)
+        (self._version or self._shared_version()).admit(alias)
         return alias
 
     def register_hook(self, hook: Hook) -> HookHandle:
@@ -266,9 +267,13 @@ class Tensor:
         return self._leaf
 
     def _shared_version(self) -> Version:
-        if self._version is None:
-            self._version = Version()
+        if self._version is None:  # Nothing else views this memory yet, so this tensor is the whole of it.
+            self._version = Version(hidden_layout(self._data))
         return self._version
+
+    def _note_write(self) -> None:
+        """Whoever changes the values in place calls this afterwards."""
+        (self._version or self._shared_version()).bump(self._data)
 
     def _matching(self, value: object, action: str) -> Array:
         """The array of `value`, which must have this tensor's shape and dtype."""
@@ -317,6 +322,13 @@ def wrap(array: Array, cls: type[Tensor] = Tensor) -> Tensor:
     tensor._data = array
     tensor._edge = tensor._leaf = tensor._version = None
     tensor._stop_gradient = True
+    return tensor
+
+
+def borrowed(array: Array) -> Tensor:
+    """A tensor over another library's memory, whose layout its owner knows, so that none is hidden."""
+    tensor = wrap(array)
+    tensor._version = Version()
     return tensor
 
 

@@ -95,5 +95,5 @@ class ClipGradByGlobalNorm(_ByNorm):
                 gradient.set_value(astype(widened(gradient) * factor, gradient.dtype))
             else:
                 quiet_context().run(operator.imul, gradient._data, factor._data)
-                gradient._shared_version().bump()
+                gradient._note_write()
         return gradients

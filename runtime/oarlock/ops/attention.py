@@ -12,6 +12,7 @@ from .activations import softmax
 from .casting import astype, named, require_one_dtype, widened
 from .creation import as_scalar, constant, positions
 from .dropout import dropout
+from .layouts import as_result
 from .logic import where
 from .products import matmul
 from .shapes import expand, squeeze, transpose, unsqueeze, with_shape
@@ -173,5 +174,5 @@ def scaled_dot_product_attention(
     result, _ = attend(
         caller, query, key, value, attn_mask, causal=is_causal, scale=scale, dropout_p=dropout_p if training else 0.0
     )
-    result = swap_heads_and_steps(result)
+    result = as_result(swap_heads_and_steps(result))
     return named(result if is_batch else squeeze(result, 0), name)

@@ -13,7 +13,7 @@ from ..core.graph import Shape
 from ..core.op import Kind, op
 from ..core.place import Array, Namespace, Place, as_place
 from ..core.samples import Sample
-from ..core.tensor import Tensor, as_array, require_tensor, wrap
+from ..core.tensor import Tensor, as_array, borrowed, require_tensor, wrap
 from .casting import Number, as_number, astype, named
 from .keywords import keywords
 from .shapes import expand, with_shape
@@ -98,7 +98,7 @@ def from_numpy(ndarray: np.ndarray) -> Tensor:
     if not isinstance(ndarray, np.ndarray):
         raise TypeError(f"from_numpy takes a NumPy array, not {type(ndarray).__name__}. Use to_tensor.")
     as_dtype(ndarray.dtype)
-    return wrap(np.asarray(ndarray) if ndarray.flags.writeable else np.array(ndarray))
+    return borrowed(np.asarray(ndarray) if ndarray.flags.writeable else np.array(ndarray))
 
 
 @op(infer=from_attributes, kind=Kind.ELEMENTWISE, samples=[Sample(shape=(2, 3), value=1.5, dtype=float32)])

@@ -9,7 +9,8 @@ import numpy as np
 
 from ..core.dtypes import as_dtype, is_half
 from ..core.place import CPU, Array, Place, as_place
-from ..core.tensor import Tensor, add_methods, wrap
+from ..core.tensor import Tensor, add_methods, borrowed
+from .layouts import as_it_seems
 from .moving import to
 
 __all__ = ["from_dlpack"]
@@ -89,7 +90,7 @@ def from_dlpack(dlpack: Any, *, device: Place | str | None = None, copy: bool | 
     if kind not in (*_HOST_KINDS, _GPU_KIND):
         raise ValueError(f"from_dlpack takes memory of a CPU or an NVIDIA GPU, not of DLPack's device type {kind}.")
     place = as_place(f"gpu:{number}" if kind == _GPU_KIND else CPU)
-    shared = dlpack.detach() if isinstance(dlpack, Tensor) else wrap(_import(source, place))
+    shared = dlpack.detach() if isinstance(dlpack, Tensor) else borrowed(_import(source, place))
     as_dtype(shared.dtype)
     is_read_only = place == CPU and not shared._data.flags.writeable
     result = to(shared, device=device, copy=bool(copy) or is_read_only)
@@ -98,10 +99,20 @@ def from_dlpack(dlpack: Any, *, device: Place | str | None = None, copy: bool | 
     return result
 
 
+def _address(x: Tensor) -> int:
+    """Where the first element is, in memory that `strides` describes."""
+    if x.place != CPU:
+        return x._data.data.ptr
+    array = as_it_seems(x)
+    if array is not x._data and (layout := x._shared_version().layout):
+        layout.pinned = array
+    return array.ctypes.data
+
+
 add_methods(
     {
         "__dlpack__": _export,
         "__dlpack_device__": lambda x: x._data.__dlpack_device__(),
-        "data_ptr": lambda x: x._data.ctypes.data if x.place == CPU else x._data.data.ptr,
+        "data_ptr": _address,
     }
 )

@@ -94,7 +94,7 @@ def _write(
             f"A value of shape {values.shape} does not broadcast to the shape {list(target[at].shape)} "
             f"that this index selects from {x._spec()}."
         ) from None
-    version.bump()
+    x._note_write()
     if history is not None:
         version.views.pop(id(base), None)
         for view in written:  # Their hooks stay with the values from before the write.

@@ -33,6 +33,7 @@ __all__ = ["gather", "index_select", "nonzero", "take_along_axis"]
 
 TENSOR = "tensor"
 Key = tuple[Any, ...]
+_PLAIN_ENDS = (int, type(None))
 
 
 def _locate(x: Array, index: Sequence[Array], key: Key) -> tuple[Array, Key]:
@@ -138,7 +139,8 @@ def _scatter_rows(values: Array, *index: Array, key: Key, shape: Shape) -> Array
 )
 def _scatter_into_zeros(xp: Namespace, values: Array, *index: Array, key: Key, shape: Shape) -> Array:
     if not index:
-        result = xp.zeros(shape, values.dtype)
+        # On the host in the layout of `values`, which is that of the gradients that this one is added to.
+        result = np.zeros_like(values, shape=shape) if xp is np else xp.zeros(shape, values.dtype)
         result[key] = values
         return result
     wide = values if values.dtype.itemsize >= 4 else values.astype("int32")  # A GPU has no narrower atomic addition.
@@ -196,10 +198,15 @@ def nonzero(x: Tensor, as_tuple: bool = False, *, out: Tensor | None = None) -> 
 
 def split_index(x: Tensor, index: object) -> tuple[list[Tensor], Key]:
     """The tensors and the key that `x[index]` stands for."""
-    parts = [_index_part(part, x) for part in (index if isinstance(index, tuple) else (index,))]
-    if not any(part is ... for part in parts):
+    parts, has_ellipsis, has_tensor = [], False, False
+    for given in index if isinstance(index, tuple) else (index,):
+        part = given if type(given) is int else _index_part(given, x)
+        parts.append(part)
+        has_ellipsis |= part is ...
+        has_tensor |= isinstance(part, Tensor)
+    if not has_ellipsis:
         parts.append(...)  # Keeps a 0-d result a view.
-    if not any(isinstance(part, Tensor) for part in parts):
+    if not has_tensor:
         return [], tuple(parts)
     widths = [_axes_taken(part) for part in parts]
     tensors: list[Tensor] = []
@@ -217,9 +224,11 @@ def split_index(x: Tensor, index: object) -> tuple[list[Tensor], Key]:
 
 
 def _index_part(part: object, x: Tensor) -> Any:
-    if part is None or part is ... or type(part) in (int, bool):
+    if part is None or part is ... or type(part) is bool:
         return part
     if isinstance(part, slice):
+        if type(part.start) in _PLAIN_ENDS and type(part.stop) in _PLAIN_ENDS and part.step is None:
+            return part
         return slice(*[None if end is None else operator.index(end) for end in (part.start, part.stop, part.step)])
     if isinstance(part, int | np.integer):
         return int(part)

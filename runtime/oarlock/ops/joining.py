@@ -7,6 +7,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ..core.graph import Shape, Spec
 from ..core.mode import mode
 from ..core.op import REGISTRY, Kind, Precision, op
@@ -47,7 +49,9 @@ def _(dy: Tensor, axis: int, lengths: Shape) -> list[Tensor]:
     samples=[Sample(floats(2, 5), axis=1, lengths=(2, 0, 3)), Sample(floats(2), axis=0, lengths=(2,))],
 )
 def _split(xp: Namespace, x: Array, *, axis: int, lengths: Shape) -> list[Array]:
-    return [part.copy() for part in xp.split(x, list(itertools.accumulate(lengths))[:-1], axis)]
+    before, order = (slice(None),) * axis, "K" if xp is np else "C"  # Only the host can hide a layout.
+    bounds = itertools.pairwise(itertools.accumulate(lengths, initial=0))
+    return [x[(*before, slice(start, stop))].copy(order) for start, stop in bounds]
 
 
 @_split.gradient("x")
@@ -62,7 +66,24 @@ def _stacked(*parts: Spec, axis: int) -> Spec:
     return Spec((*shape[:axis], len(parts), *shape[axis:]), dtype)
 
 
-@op(infer=_stacked, kind=Kind.OPAQUE, samples=[Sample(floats(2, 3), floats(2, 3), axis=1), Sample(floats(), axis=0)])
+def _stack_row_major(*parts: Array, axis: int) -> Array | None:
+    """NumPy's result follows the layout of the parts, and the reshape that usually comes next would copy it again."""
+    shape, dtype = parts[0].shape, parts[0].dtype
+    result = np.empty((*shape[:axis], len(parts), *shape[axis:]), dtype)
+    before = (slice(None),) * axis
+    for position, part in enumerate(parts):
+        if part.shape != shape or part.dtype != dtype:
+            return None
+        result[(*before, position)] = part
+    return result
+
+
+@op(
+    infer=_stacked,
+    kind=Kind.OPAQUE,
+    kernel=_stack_row_major,
+    samples=[Sample(floats(2, 3), floats(2, 3), axis=1), Sample(floats(), axis=0)],
+)
 def _stack(xp: Namespace, *parts: Array, axis: int) -> Array:
     return xp.stack(parts, axis, dtype=parts[0].dtype, casting="no")
 
@@ -79,7 +100,7 @@ def _(dy: Tensor, axis: int) -> list[Tensor]:
     samples=[Sample(floats(2, 3), axis=1), Sample(floats(1), axis=0)],
 )
 def _unbind(xp: Namespace, x: Array, *, axis: int) -> list[Array]:
-    rows = xp.moveaxis(x, axis, 0)
+    rows = x.transpose(axis, *range(axis), *range(axis + 1, x.ndim))
     return [rows[row, ...] for row in range(len(rows))]
 
 

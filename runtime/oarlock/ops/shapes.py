@@ -7,12 +7,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..core.graph import Shape, Spec
+from ..core.layout import can_view
+from ..core.mode import mode
 from ..core.op import Kind, Precision, op
 from ..core.place import Array, Namespace
 from ..core.samples import Sample, floats
-from ..core.tensor import Tensor, require_tensor
-from .casting import named
+from ..core.tensor import Tensor, require_tensor, wrap
+from .casting import clone, named
 from .keywords import keywords
+from .layouts import as_it_seems, seeming_position
 from .specs import as_axis, as_ints, axis_of, broadcast_shapes, separate_lengths
 
 __all__ = [
@@ -62,24 +65,54 @@ def with_shape(x: Tensor, shape: Sequence[int]) -> Tensor:
     return _reshape(x, shape=tuple(shape))
 
 
+def through_twin(x: Tensor, shape: Shape) -> Tensor:
+    """A view of `x` that its seeming layout allows, whatever its real one is."""
+    view, version = wrap(as_it_seems(x).reshape(shape)), x._shared_version()
+    version.admit(view)
+    if mode.grad_enabled:
+        version.note_view(view, x, _reshape, {"shape": shape})
+        _reshape.lend_history([x], view, {"shape": shape})
+    return view
+
+
+def _reshaped_as_it_seems(x: Tensor, shape: Shape) -> Tensor:
+    """A view exactly where Paddle's would be one, so that a write reaches the same tensors."""
+    position = None if mode.recorder is not None else seeming_position(x)
+    if position is None or math.prod(shape) != x._data.size:
+        return _reshape(x, shape=shape)
+    old = x._data.shape
+    seems_viewable, is_viewable = can_view(old, position.strides, shape), can_view(old, x._data.strides, shape)
+    if seems_viewable == is_viewable:
+        return _reshape(x, shape=shape)
+    return through_twin(x, shape) if seems_viewable else clone(_reshape(x, shape=shape))
+
+
 @keywords(input="x")
 @separate_lengths
 def reshape(x: Tensor, shape: Any, name: str | None = None) -> Tensor:
     """A length of -1 takes what is left. 0 keeps that axis's length, unless `x` is empty."""
-    old, wanted = require_tensor(x, "reshape")._data.shape, as_ints(shape)
+    return named(_reshaped_as_it_seems(x, _resolved(require_tensor(x, "reshape"), as_ints(shape))), name)
+
+
+def _resolved(x: Tensor, wanted: Shape) -> Shape:
+    if wanted and min(wanted) > 0:
+        return wanted
+    old = x._data.shape
     size = math.prod(old)
-    new = [old[i] if length == 0 and i < len(old) and size else length for i, length in enumerate(wanted)]
-    if min(new, default=0) < 0:
+    new = list(wanted)
+    if 0 in new and size:
+        new = [old[i] if length == 0 and i < len(old) else length for i, length in enumerate(wanted)]
+    if new and min(new) < 0:
         if 0 in new and not size:  # The empty axes cancel.
             size = math.prod(filter(None, old))
-        known = math.prod(length for length in new if length > 0)
+        known = abs(math.prod(filter(None, new)))
         if new.count(-1) > 1 or min(new) < -1 or size % known:
             raise ValueError(
                 f"reshape cannot make {x._spec()} into {list(wanted)}. "
                 f"At most one length may be -1, and the others must divide {size}."
             )
         new[new.index(-1)] = size // known
-    return named(with_shape(x, new), name)
+    return tuple(new)
 
 
 @keywords(input="x", start_dim="start_axis", end_dim="stop_axis")
@@ -89,7 +122,7 @@ def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1, name: str | Non
     if start >= stop:
         raise ValueError(f"flatten needs start_axis at or before stop_axis, not {start_axis} and {stop_axis}.")
     shape = x._data.shape
-    return named(with_shape(x, [*shape[:start], math.prod(shape[start:stop]), *shape[stop:]]), name)
+    return named(_reshaped_as_it_seems(x, (*shape[:start], math.prod(shape[start:stop]), *shape[stop:])), name)
 
 
 def ravel(input: Tensor) -> Tensor:
@@ -134,7 +167,7 @@ def _transpose(xp: Namespace, x: Array, *, perm: Shape) -> Array:
 
 @_transpose.gradient("x")
 def _(dy: Tensor, perm: Shape) -> Tensor:
-    return _transpose(dy, perm=tuple(perm.index(axis) for axis in range(len(perm))))
+    return _transpose(dy, perm=tuple(map(perm.index, range(len(perm)))))
 
 
 def _swapped(x: Tensor, first: int, second: int) -> Tensor:
@@ -147,7 +180,10 @@ def transpose(x: Tensor, perm: Any, name: str | int | None = None) -> Tensor:
     """Put the axes in the order `perm`. `transpose(x, a, b)` swaps two axes."""
     if isinstance(name, int):
         return _swapped(x, perm, name)
-    return named(_transpose(x, perm=tuple([axis_of(x, axis, "transpose") for axis in as_ints(perm)])), name)
+    axes = as_ints(perm)
+    if axes and not 0 <= min(axes) <= max(axes) < len(require_tensor(x, "transpose")._data.shape):
+        axes = tuple([axis_of(x, axis, "transpose") for axis in axes])
+    return named(_transpose(x, perm=axes), name)
 
 
 swapaxes = transpose

@@ -58,6 +58,8 @@ def as_axis(axis: Any, ndim: int) -> int:
 def axis_of(x: Tensor, axis: Any, caller: str, added: int = 0) -> int:
     """As `as_axis`, with an error that names the caller. `added` counts the axes that `x` is about to gain."""
     ndim = len(require_tensor(x, caller)._data.shape) + added
+    if type(axis) is int and -ndim <= axis < ndim:
+        return axis % ndim
     try:
         return as_axis(axis, ndim)
     except (ValueError, TypeError) as error:
@@ -75,10 +77,10 @@ def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
 
 def as_ints(value: Any) -> tuple[int, ...]:
     """One integer, or a list, array or tensor of them."""
-    if not isinstance(value, list | tuple):
-        value = value.tolist() if hasattr(value, "tolist") else value
+    if hasattr(value, "tolist"):
+        value = value.tolist()
     try:
-        return tuple(map(operator.index, value)) if isinstance(value, list | tuple) else (operator.index(value),)
+        return tuple(map(operator.index, value)) if isinstance(value, (list, tuple)) else (operator.index(value),)
     except TypeError:
         raise TypeError(f"Expected an integer or a list of integers, but got {value!r}.") from None
 

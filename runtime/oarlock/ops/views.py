@@ -7,6 +7,7 @@ from typing import Any
 
 from ..core.dtypes import DType, as_dtype
 from ..core.graph import Spec
+from ..core.layout import row_major_strides
 from ..core.mode import mode
 from ..core.op import REGISTRY, Kind, Precision, op
 from ..core.place import Array, Namespace
@@ -15,7 +16,8 @@ from ..core.tensor import Tensor, require_tensor
 from .casting import clone, named
 from .creation import constant
 from .keywords import keywords
-from .shapes import reshape
+from .layouts import seeming_position
+from .shapes import reshape, through_twin
 from .specs import like_input, separate_lengths
 
 __all__ = ["view", "view_as"]
@@ -70,7 +72,9 @@ def view(x: Tensor, shape_or_dtype: Any, name: str | None = None) -> Tensor:
     """The same memory in another shape, or read as another dtype. Unlike `reshape`, it never copies."""
     if not isinstance(shape_or_dtype, list | tuple | int | Tensor):
         dtype = as_dtype(shape_or_dtype)
-        return x if require_tensor(x, "view").dtype == dtype else named(_reinterpret(x, dtype=dtype), name)
+        if require_tensor(x, "view").dtype.itemsize != dtype.itemsize and seeming_position(x):
+            x = through_twin(x, x._data.shape)
+        return x if x.dtype == dtype else named(_reinterpret(x, dtype=dtype), name)
     result = reshape(x, shape_or_dtype, name)
     if result._version is None and x._data.size and mode.recorder is None:
         raise ValueError(
@@ -87,15 +91,22 @@ def view_as(x: Tensor, other: Tensor, name: str | None = None) -> Tensor:
 
 def is_contiguous(x: Tensor) -> bool:
     """Whether the elements lie in memory in row-major order, without gaps."""
-    return mode.recorder is not None or x._data.flags.c_contiguous
+    if mode.recorder is not None:
+        return True
+    position = seeming_position(x)
+    return x._data.flags.c_contiguous if position is None else position.strides == row_major_strides(x._data.shape)
 
 
 def contiguous(x: Tensor) -> Tensor:
     """`x` if it is contiguous, and else a copy that is."""
-    return x if is_contiguous(x) else clone(x)
+    if not is_contiguous(x):
+        return clone(x)
+    # Whoever asks may hand the memory on, so it must be what it seems.
+    return x if mode.recorder is not None or x._data.flags.c_contiguous else through_twin(x, x._data.shape)
 
 
 def stride(x: Tensor, dim: int | None = None) -> list[int] | int:
     """How many elements apart in memory the neighbours along each axis, or along one, are."""
-    steps = [step // x.dtype.itemsize for step in x._data.strides]
+    position = seeming_position(x)
+    steps = [step // x.dtype.itemsize for step in x._data.strides] if position is None else position.strides
     return steps if dim is None else steps[dim]

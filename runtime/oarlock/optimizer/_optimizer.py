@@ -268,7 +268,7 @@ class Optimizer:
 
         for position, entry in enumerate(entries):
             entry.powers = next_powers[position]
-            (entry.parameter._version or entry.parameter._shared_version()).bump()
+            entry.parameter._note_write()
         for watcher in {parameter._leaf.watcher for parameter in roster.parameters if parameter._leaf}:
             if watcher is not None:
                 watcher.count_update()

@@ -8,6 +8,7 @@ from typing import Any
 from ...core.dtypes import is_floating
 from ...core.graph import Shape
 from ...core.tensor import Tensor, require_tensor
+from ..layouts import as_result
 from ..shapes import move_axis
 from ..specs import as_ints
 
@@ -41,7 +42,7 @@ def channels_first(x: Tensor, rank: int, data_format: str, caller: str) -> Tenso
 
 def in_layout(x: Tensor, data_format: str) -> Tensor:
     """Undo `channels_first`."""
-    return x if data_format[1] == "C" else move_axis(x, 1, -1)
+    return x if data_format[1] == "C" else as_result(move_axis(x, 1, -1))
 
 
 def per_axis(value: Any, rank: int, argument: str, caller: str, least: int = 1) -> Shape:
