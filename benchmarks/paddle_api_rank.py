@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import itertools
 import os
@@ -11,13 +12,15 @@ from typing import Any
 import models
 import workloads
 
-paddle = importlib.import_module(os.environ["BENCHMARK_FRAMEWORK"])
+paddle = importlib.import_module(os.environ.get("BENCHMARK_FRAMEWORK", "oarlock"))
 nn, dist = paddle.nn, paddle.distributed
 KIT = models.Kit(
     nn,
     nn.Layer,
-    lambda *sizes: nn.Conv2D(*sizes, bias_attr=False),
-    lambda channels: nn.BatchNorm2D(channels),
+    functools.partial(nn.Conv2D, bias_attr=False),
+    nn.BatchNorm2D,
+    nn.MaxPool2D,
+    nn.LSTM,
     lambda *parts: nn.functional.scaled_dot_product_attention(*parts, is_causal=True),
     paddle.arange,
 )
@@ -42,6 +45,7 @@ def reducer(floats: int) -> Callable[[], Any]:
     return lambda: dist.all_reduce(tensor)
 
 
-paddle.set_device("gpu" if workloads.ON_GPU else "cpu")
-dist.init_parallel_env()
-workloads.serve(dist.get_rank(), trainer, reducer, paddle.device.synchronize)
+if __name__ == "__main__":
+    paddle.set_device("gpu" if workloads.ON_GPU else "cpu")
+    dist.init_parallel_env()
+    workloads.serve(dist.get_rank(), trainer, reducer, paddle.device.synchronize)

@@ -34,6 +34,8 @@ KIT = models.Kit(
     nn.Module,
     functools.partial(nn.Conv2d, bias=False),
     nn.BatchNorm2d,
+    nn.MaxPool2d,
+    functools.partial(nn.LSTM, batch_first=True),
     causal_attention,
     functools.partial(torch.arange, device=DEVICE),
 )
@@ -41,7 +43,8 @@ KIT = models.Kit(
 
 def trainer(name: str) -> Callable[[], None]:
     net = models.build(name, KIT).to(DEVICE, memory_format=torch.channels_last)
-    model = nn.parallel.DistributedDataParallel(net, gradient_as_bucket_view=True)
+    is_alone = dist.get_world_size() == 1
+    model = net if is_alone else nn.parallel.DistributedDataParallel(net, gradient_as_bucket_view=True)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3, fused=True)
     data = itertools.cycle([tuple(map(as_tensor, batch)) for batch in workloads.batches(name, dist.get_rank())])
 

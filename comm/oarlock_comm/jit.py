@@ -72,9 +72,35 @@ def _dispatcher(function: Any, is_cached: bool, **options: Any) -> Any:
     return dispatcher
 
 
-def compiled(*, allocates: bool = False) -> Callable[[Callable[..., Any]], Lazy]:
-    """A function to call from Python, cached on disk. One that makes no arrays compiles and starts faster."""
-    return lambda function: Lazy.of(function, lambda: _dispatcher(function, True, _nrt=allocates))
+def _in_any_layout(kind: Any) -> Any:
+    from numba import types
+
+    if isinstance(kind, types.BaseAnonymousTuple):
+        return type(kind).from_types([_in_any_layout(part) for part in kind])
+    return kind.copy(layout="A", readonly=True) if isinstance(kind, types.Array) else kind
+
+
+def compiled(*, allocates: bool = False, any_layout: bool = False) -> Callable[[Callable[..., Any]], Lazy]:
+    """A function to call from Python, cached on disk. One that makes no arrays compiles and starts faster.
+
+    With `any_layout` it has one signature, that of its first call, with arrays of any strides that are written only
+    through pointers. Otherwise Numba compiles it again for each mix of dense, transposed and read-only arrays.
+    """
+
+    def build(function: Callable[..., Any]) -> Any:
+        dispatcher = _dispatcher(function, True, _nrt=allocates)
+        compile_exactly = dispatcher.compile
+
+        def compile_once(signature: Any) -> Any:
+            entry = compile_exactly(tuple(map(_in_any_layout, signature)))
+            dispatcher.disable_compile()
+            return entry
+
+        if any_layout:
+            dispatcher.compile = compile_once
+        return dispatcher
+
+    return lambda function: Lazy.of(function, lambda: build(function))
 
 
 def inlined(function: _Function) -> _Function:

@@ -66,7 +66,7 @@ def fingerprint(function: Any) -> tuple[str, list[Any]]:
                     visit(getattr(value, "__dict__", {}).get("__wrapped__"))
             elif not value.__module__.startswith(("numpy", "numba")):
                 visit_code(value.__code__, value.__globals__)
-                visit([value.__defaults__, [cell.cell_contents for cell in value.__closure__ or ()]])
+                visit([value.__module__, value.__defaults__, [cell.cell_contents for cell in value.__closure__ or ()]])
 
     visit(function)
     return digest.hexdigest(), list(reached.values())

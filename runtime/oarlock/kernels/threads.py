@@ -202,7 +202,7 @@ def _bind(typing: Any, body: Any, arguments: Any) -> Any:
     return types.UniTuple(types.intp, 2)(body, arguments), generate
 
 
-def parallel(body: Callable[..., None]) -> Lazy:
+def parallel(body: Callable[..., None], *, any_layout: bool = False) -> Lazy:
     """Make `body(start, stop, thread, *args)` a kernel to call as `kernel(count, work, *args)`.
 
     Calls of the body cover range(count), on as many threads as `work` pays for. What it computes for a task must not
@@ -216,4 +216,4 @@ def parallel(body: Callable[..., None]) -> Lazy:
         _run((entry, saved, count, work))
 
     kernel.__name__ = body.__name__
-    return compiled()(kernel)
+    return compiled(any_layout=any_layout)(kernel)

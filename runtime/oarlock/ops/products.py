@@ -43,6 +43,7 @@ def _product(x: Spec, y: Spec, *, transpose_x: bool, transpose_y: bool) -> Spec:
     infer=_product,
     kind=Kind.OPAQUE,
     precision=Precision.LOW,
+    kernel=dense.matmul,
     samples=[
         Sample(floats(2, 3), floats(3, 4), transpose_x=False, transpose_y=False),
         Sample(floats(2, 2, 3), floats(4, 3), transpose_x=False, transpose_y=True),
@@ -167,6 +168,7 @@ def _projected(x: Spec, weight: Spec, bias: Spec | None = None) -> Spec:
     kind=Kind.OPAQUE,
     precision=Precision.LOW,
     kernel=dense.linear,
+    backward_kernel=dense.linear_gradients,
     samples=[
         Sample(floats(5, 3), floats(3, 4), floats(4)),
         Sample(floats(2, 2, 3), floats(3, 2)),
@@ -179,17 +181,17 @@ def _linear(xp: Namespace, x: Array, weight: Array, bias: Array | None = None) -
     return product if bias is None else product + bias
 
 
-@_linear.gradient("x", kernel=dense.linear_input_gradient)
+@_linear.gradient("x")
 def _(dy: Tensor, weight: Tensor) -> Tensor:
     return matmul(dy, weight, transpose_y=True)
 
 
-@_linear.gradient("weight", kernel=dense.linear_weight_gradient)
+@_linear.gradient("weight")
 def _(dy: Tensor, x: Tensor) -> Tensor:
     return matmul(_rows(x), _rows(dy), transpose_x=True)
 
 
-@_linear.gradient("bias", kernel=dense.linear_bias_gradient)
+@_linear.gradient("bias")
 def _(dy: Tensor) -> Tensor:
     return dy  # The walk sums it over the rows.
 
