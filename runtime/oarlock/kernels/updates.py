@@ -1,27 +1,29 @@
 """Optimizer steps: one pass over all parameters of a dtype, reading and writing each number once.
 
-The parameters are numbered as one flat range, which threads split. Row k of `layout` gives parameter k's
-first position in it, its size, and the addresses of its weights, its gradient and its state. Row k of
-`settings` gives its hyperparameters, in the order of the optimizer's reference rule.
+The parameters are cut into blocks, which are numbered as one flat range that threads split. Row k of `layout` gives
+parameter k's first block, its size, and the addresses of its weights, its gradient and its state. Row k of `settings`
+gives its hyperparameters, in the order of the optimizer's reference rule, and row k of `adjustments`, if there are any,
+a `clipping.Limit` and a coefficient of L1 decay.
 
 Denormals count as zero here. The moments of a parameter without gradient decay into them and stay there.
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-
 from oarlock_comm.jit import Lazy, inlined
 
 from .checks import are_plain
-from .native import flush_denormals, pointer, restore_denormals
+from .clipping import BLOCK, as_table, limited
+from .native import flush_denormals, pointer, restore_denormals, start_of
+from .simd import lanes, load, spread, sqrt, store, where
 from .threads import parallel
 
 _FIRST, _SIZE, _WEIGHT, _GRADIENT, _STATE = range(5)
+_IN_PLACE, _L1 = 3, 4
 
 
 class FlatRange:
@@ -29,78 +31,82 @@ class FlatRange:
 
     def __init__(self, rows: Sequence[Sequence[np.ndarray]]) -> None:
         """Each row is a weight, its gradient and its state: arrays that `serves` has accepted."""
-        self._rows = rows
+        self._rows, self._dtype = rows, rows[0][0].dtype
         self._layout = np.array([[0, row[0].size, *(array.ctypes.data for array in row)] for row in rows], np.int64)
-        ends = np.cumsum(self._layout[:, _SIZE])
+        ends = np.cumsum(-(-self._layout[:, _SIZE] // BLOCK))
         self._layout[1:, _FIRST] = ends[:-1]
-        self._size = int(ends[-1])
+        self._blocks, self._size = int(ends[-1]), int(self._layout[:, _SIZE].sum())
+        self._unadjusted = np.empty((0, 0), self._dtype)
 
     @staticmethod
     def serves(row: Sequence[Any]) -> bool:
         alike = all(type(array) is np.ndarray and array.shape == row[0].shape for array in row)
         return alike and all(are_plain(row[0], array) for array in row) and row[0].flags.writeable
 
-    def update(self, loop: Lazy, settings: Sequence[tuple[float, ...]]) -> None:
-        table = np.empty((len(settings), len(settings[0])), self._rows[0][0].dtype)
-        table[:] = settings[0] if settings.count(settings[0]) == len(settings) else settings  # One row converts faster.
-        loop(self._size, self._size, self._layout, table)
+    def update(
+        self, loop: Lazy, settings: Sequence[tuple[float, ...]], adjustments: Sequence[tuple[float, ...]] = ()
+    ) -> None:
+        table = np.array(settings[:1] if settings.count(settings[0]) == len(settings) else settings, self._dtype)
+        adjusted = as_table(adjustments, self._dtype) if adjustments else self._unadjusted
+        loop(self._blocks, self._size, self._layout, table, adjusted)
 
 
 @inlined
-def _share(row: np.ndarray, start: int, stop: int) -> tuple[int, int]:
-    """Where the part of range(start, stop) that falls in this parameter begins, and its length."""
-    skip = max(start - row[_FIRST], 0)
-    return skip, min(stop - row[_FIRST], row[_SIZE]) - skip
+def _row(table: np.ndarray, k: int) -> Any:
+    """A pointer to row k. A table of one row serves all parameters."""
+    return start_of(table) + min(k, table.shape[0] - 1) * table.shape[1]
 
 
-@parallel
-def sgd(start: int, stop: int, _thread: int, layout: np.ndarray, settings: np.ndarray) -> None:
-    mode = flush_denormals()
-    for k in range(len(layout)):
-        skip, count = _share(layout[k], start, stop)
-        rate, l2 = settings[k, 0], settings[k, 1]
-        offset = skip * settings.itemsize
-        w = pointer(layout[k, _WEIGHT] + offset, rate)
-        g = pointer(layout[k, _GRADIENT] + offset, rate)
-        for i in range(count):
-            w[i] -= rate * (g[i] + l2 * w[i] if l2 else g[i])
-    restore_denormals(mode)
+def _over_parameters(rule: Callable[..., Any]) -> Lazy:
+    """The loop around `rule`, which updates a vector of the state at `i`, and returns that of the new weights."""
+    update = inlined(rule)
+
+    def loop(start: int, stop: int, _thread: int, layout: Any, settings: Any, adjustments: Any) -> None:
+        mode = flush_denormals()
+        for k in range(layout.shape[0]):
+            row, setting, adjustment = _row(layout, k), _row(settings, k), _row(adjustments, k)
+            w, g = pointer(row[_WEIGHT], setting[0]), pointer(row[_GRADIENT], setting[0])
+            end = min((stop - row[_FIRST]) * BLOCK, row[_SIZE])
+            for i in range(max(start - row[_FIRST], 0) * BLOCK, end, lanes(w)):
+                weight, gradient = load(w + i, end - i), load(g + i, end - i)
+                if adjustments.size:
+                    gradient = limited(gradient, adjustment)
+                    if adjustment[_IN_PLACE]:
+                        store(g + i, gradient, end - i)
+                    if adjustment[_L1]:
+                        sign = where(weight > 0, spread(1, w), where(weight < 0, spread(-1, w), weight))
+                        gradient = gradient + adjustment[_L1] * sign
+                store(w + i, update(weight, gradient, setting, row + _STATE, i, end - i), end - i)
+        restore_denormals(mode)
+
+    loop.__name__ = rule.__name__
+    return parallel(loop)
 
 
-@parallel
-def momentum(start: int, stop: int, _thread: int, layout: np.ndarray, settings: np.ndarray) -> None:
-    mode = flush_denormals()
-    for k in range(len(layout)):
-        skip, count = _share(layout[k], start, stop)
-        rate, l2, inertia, nesterov, rescale = settings[k]
-        offset = skip * settings.itemsize
-        w = pointer(layout[k, _WEIGHT] + offset, rate)
-        g = pointer(layout[k, _GRADIENT] + offset, rate)
-        v = pointer(layout[k, _STATE] + offset, rate)
-        for i in range(count):
-            gradient = rescale * g[i] + l2 * w[i] if l2 else rescale * g[i]
-            velocity = inertia * v[i] + gradient
-            v[i] = velocity
-            w[i] -= rate * (gradient + inertia * velocity if nesterov else velocity)
-    restore_denormals(mode)
+@_over_parameters
+def sgd(weight: Any, gradient: Any, setting: Any, _state: Any, _i: int, _count: int) -> Any:
+    rate, l2 = setting[0], setting[1]
+    return weight - rate * (gradient + l2 * weight if l2 else gradient)
 
 
-@parallel
-def adam(start: int, stop: int, _thread: int, layout: np.ndarray, settings: np.ndarray) -> None:
-    mode = flush_denormals()
-    for k in range(len(layout)):
-        skip, count = _share(layout[k], start, stop)
-        rate, l2, keep, beta1, rest1, beta2, rest2, epsilon = settings[k]
-        offset = skip * settings.itemsize
-        w = pointer(layout[k, _WEIGHT] + offset, rate)
-        g = pointer(layout[k, _GRADIENT] + offset, rate)
-        m = pointer(layout[k, _STATE] + offset, rate)
-        v = pointer(layout[k, _STATE + 1] + offset, rate)
-        for i in range(count):
-            weight = w[i]
-            gradient = g[i] + l2 * weight if l2 else g[i]
-            first = beta1 * m[i] + rest1 * gradient
-            second = beta2 * v[i] + rest2 * gradient * gradient
-            m[i], v[i] = first, second
-            w[i] = keep * weight - rate * first / (math.sqrt(second) + epsilon)
-    restore_denormals(mode)
+@_over_parameters
+def momentum(weight: Any, gradient: Any, setting: Any, state: Any, i: int, count: int) -> Any:
+    rate, l2, inertia, nesterov, rescale = setting[0], setting[1], setting[2], setting[3], setting[4]
+    v = pointer(state[0], rate) + i
+    gradient = rescale * gradient + l2 * weight if l2 else rescale * gradient
+    velocity = inertia * load(v, count) + gradient
+    store(v, velocity, count)
+    return weight - rate * (gradient + inertia * velocity if nesterov else velocity)
+
+
+@_over_parameters
+def adam(weight: Any, gradient: Any, setting: Any, state: Any, i: int, count: int) -> Any:
+    rate, l2, keep, epsilon = setting[0], setting[1], setting[2], setting[7]
+    beta1, rest1, beta2, rest2 = setting[3], setting[4], setting[5], setting[6]
+    m, v = pointer(state[0], rate) + i, pointer(state[1], rate) + i
+    gradient = gradient + l2 * weight if l2 else gradient
+    first = beta1 * load(m, count) + rest1 * gradient
+    second = beta2 * load(v, count) + rest2 * gradient * gradient
+    store(m, first, count)
+    store(v, second, count)
+    return keep * weight - rate * first / (sqrt(second) + epsilon)

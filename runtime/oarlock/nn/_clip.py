@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
+import itertools
+import math
 import operator
 from collections.abc import Sequence
+from typing import cast
+
+import numpy as np
 
 from ..autograd import no_grad
 from ..core.dtypes import is_half, wider
 from ..core.mode import without_autocast
 from ..core.op import quiet_context
+from ..core.place import Array
 from ..core.tensor import Tensor
+from ..kernels import clipping
+from ..kernels.clipping import Limit
 from ..ops.arithmetic import add_n, clip
 from ..ops.casting import astype, widened
 from ..ops.elementwise import sqrt, square
@@ -39,6 +48,10 @@ class _Clip:
     def _clip(self, gradients: list[Tensor]) -> list[Tensor]:
         raise NotImplementedError
 
+    def _limits(self, gradients: list[np.ndarray]) -> list[Limit | None]:
+        """What `_clip` would do to each, or None for nothing."""
+        raise NotImplementedError
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{key}={value!r}' for key, value in vars(self).items())})"
 
@@ -53,6 +66,9 @@ class ClipGradByValue(_Clip):
 
     def _clip(self, gradients: list[Tensor]) -> list[Tensor]:
         return [clip(gradient, self.min, self.max) for gradient in gradients]
+
+    def _limits(self, gradients: list[np.ndarray]) -> list[Limit | None]:
+        return [Limit(low=self.min, high=self.max)] * len(gradients)
 
 
 class _ByNorm(_Clip):
@@ -70,12 +86,20 @@ class _ByNorm(_Clip):
         is_short = ~(norm > self.clip_norm) if self.auto_skip_clip else norm <= self.clip_norm
         return where(is_short, 1.0, self.clip_norm / norm)
 
+    def _limit(self, squares: float, in_place: bool) -> Limit | None:
+        norm = math.sqrt(squares)
+        is_short = not norm > self.clip_norm if self.auto_skip_clip else norm <= self.clip_norm
+        return None if is_short else Limit(self.clip_norm / norm, in_place=in_place)
+
 
 class ClipGradByNorm(_ByNorm):
     """Scale each gradient down to a length of at most `clip_norm`."""
 
     def _clip(self, gradients: list[Tensor]) -> list[Tensor]:
         return [astype(widened(gradient) * self._factor([gradient]), gradient.dtype) for gradient in gradients]
+
+    def _limits(self, gradients: list[np.ndarray]) -> list[Limit | None]:
+        return [self._limit(clipping.sum_of_squares(gradient), in_place=False) for gradient in gradients]
 
 
 class ClipGradByGlobalNorm(_ByNorm):
@@ -97,3 +121,17 @@ class ClipGradByGlobalNorm(_ByNorm):
                 quiet_context().run(operator.imul, gradient._data, factor._data)
                 gradient._note_write()
         return gradients
+
+    def _limits(self, gradients: list[np.ndarray]) -> list[Limit | None]:
+        return [self._limit(builtins.sum(map(clipping.sum_of_squares, gradients)), in_place=True)] * len(gradients)
+
+
+def limits_for(clip: object, parameters: Sequence[Tensor], gradients: Sequence[Array]) -> list[Limit | None] | None:
+    """What `clip` would do to each gradient, for the update to do as it reads them. None if `clip` must be called."""
+    if type(clip) not in (ClipGradByValue, ClipGradByNorm, ClipGradByGlobalNorm) or "_dygraph_clip" in vars(clip):
+        return None
+    if not clipping.serves(gradients):
+        return None
+    is_clipped = [getattr(parameter, "need_clip", True) for parameter in parameters]
+    limits = iter(cast(_Clip, clip)._limits(list(itertools.compress(gradients, is_clipped))))
+    return [next(limits) if chosen else None for chosen in is_clipped]

@@ -7,8 +7,11 @@ import math
 from collections.abc import Iterable
 
 from ..autograd import no_grad
-from ..core.dtypes import wider
+from ..core.dtypes import float32, wider
+from ..core.place import CPU
 from ..core.tensor import Tensor, require_tensor
+from ..kernels import clipping
+from ..kernels.clipping import Limit
 from ..ops.arithmetic import clip
 from ..ops.casting import astype, named, widened
 from ..ops.creation import to_tensor
@@ -41,12 +44,15 @@ def clip_grad_norm_(
     gradients, limit, order = _gradients(parameters, "clip_grad_norm_"), _limit(max_norm, "max_norm"), float(norm_type)
     if not gradients:
         return to_tensor(0.0)
+    is_native = clipping.serves(gradient._data for gradient in gradients)
     with no_grad():
-        norms = [vector_norm(widened(gradient), order) for gradient in gradients]
-        dtype = functools.reduce(wider, {norm.dtype for norm in norms})
-        total = vector_norm(stack([astype(norm, dtype) for norm in norms]), order)
+        total = _joint_norm(gradients, order, is_native)
         if error_if_nonfinite and not math.isfinite(float(total)):
             raise RuntimeError(f"The gradients' norm is {float(total)}. To go on, pass error_if_nonfinite=False.")
+        if is_native:
+            scale = limit / (float(total) + 1e-6)
+            _limit_in_place(() if scale >= 1 else gradients, Limit(scale))
+            return total
         factor = clip(limit / (total + 1e-6), max=1.0)
         for gradient in gradients:
             wide = widened(gradient)
@@ -54,11 +60,28 @@ def clip_grad_norm_(
     return total
 
 
+def _joint_norm(gradients: list[Tensor], order: float, is_native: bool) -> Tensor:
+    dtype = functools.reduce(wider, {gradient.dtype for gradient in gradients}, float32)
+    if is_native and order == 2:
+        squares = sum(clipping.sum_of_squares(gradient._data) for gradient in gradients)
+        return to_tensor(math.sqrt(squares), dtype, CPU)
+    return vector_norm(stack([astype(vector_norm(widened(gradient), order), dtype) for gradient in gradients]), order)
+
+
+def _limit_in_place(gradients: Iterable[Tensor], limit: Limit) -> None:
+    for gradient in gradients:
+        clipping.apply_in_place(gradient._data, limit)
+        gradient._note_write()
+
+
 def clip_grad_value_(parameters: Iterable[Tensor] | Tensor, clip_value: float) -> None:
     """Limit each number in the gradients to the range from `-clip_value` to `clip_value`, in place."""
-    limit = _limit(clip_value, "clip_value")
+    limit, gradients = _limit(clip_value, "clip_value"), _gradients(parameters, "clip_grad_value_")
+    if clipping.serves(gradient._data for gradient in gradients):
+        _limit_in_place(gradients, Limit(low=-limit, high=limit))
+        return
     with no_grad():
-        for gradient in _gradients(parameters, "clip_grad_value_"):
+        for gradient in gradients:
             gradient.set_value(clip(gradient, -limit, limit))
 
 

@@ -142,6 +142,9 @@ class AdamW(Adam):
         is_narrow = self._use_lowprecision_moment and not self._multi_precision
         return parameter.dtype if is_narrow else super()._state_dtype(parameter)
 
+    def _asks_about_each(self, _options: Options) -> bool:
+        return self._lr_ratio is not None or self._apply_decay_param_fun is not None
+
     def _traits(self, entry: Entry) -> Traits:
         parameter, multiplier = entry.parameter, Optimizer._traits(self, entry)[0]
         if self._lr_ratio is not None:
@@ -180,6 +183,9 @@ class Lamb(_Moments):
         self._lamb_weight_decay, self._exclude_from_weight_decay_fn = lamb_weight_decay, exclude_from_weight_decay_fn
         self._multi_precision, self.always_adapt = multi_precision, always_adapt
         super().__init__(learning_rate, parameters, None, grad_clip, name)
+
+    def _asks_about_each(self, options: Options) -> bool:
+        return options["exclude_from_weight_decay_fn"] is not None
 
     def _traits(self, entry: Entry) -> Traits:
         options, (multiplier, decay, _) = entry.options, super()._traits(entry)

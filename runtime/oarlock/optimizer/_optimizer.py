@@ -10,9 +10,10 @@ from typing import Any
 from oarlock_comm.jit import Lazy
 
 from ..core.dtypes import DType, float32, is_half
-from ..core.place import Array, Namespace, Place, moved, namespace_of
+from ..core.place import Array, Namespace, Place, moved
 from ..core.tensor import Tensor, require_tensor
 from ..regularizer import L1Decay, L2Decay
+from ._gradients import UNLIMITED, gradients_of
 from ._groups import (
     Clip,
     Decay,
@@ -27,7 +28,7 @@ from ._groups import (
     in_order,
     working_dtype,
 )
-from ._plan import Plan, Rule, Settings
+from ._plan import Plan, Rule, Settings, Step
 from ._roster import Roster
 from ._state import Layout, Record
 from .lr import LRScheduler
@@ -238,40 +239,50 @@ class Optimizer:
 
     def step(self) -> None:
         """Update every trainable parameter that has a gradient."""
-        rate, traits_of, roster = self.get_lr(), self._traits, self._current_roster()
-        entries: list[Entry] = []
-        arrays: list[Array] = []  # A weight and its gradient, for each entry.
-        settings = []
-        next_powers = []
+        rate, roster, step = self.get_lr(), self._current_roster(), Step()
         for group in roster.groups:
-            options, latest = group.options, None
-            for entry, gradient in _gradients_of(group):
-                weight, powers, traits = entry.parameter._data, entry.powers, traits_of(entry)
-                if powers is None:
-                    powers = self._first_powers(entry)
-                if (traits, powers) != latest:  # Neighbours are nearly always alike.
-                    latest, (multiplier, decay, shrink) = (traits, powers), traits
-                    l1, l2 = (0, 0) if decay is None else _coefficients(decay)
-                    row = self._settings(options, rate * multiplier, l2, shrink, powers)
-                    advanced = powers and (powers[0] * float(options["beta1"]), powers[1] * float(options["beta2"]))
-                if l1:
-                    gradient = gradient + l1 * namespace_of(weight).sign(weight.astype(working_dtype(weight.dtype)))
-                settings.append(row)
-                next_powers.append(advanced)
-                entries.append(entry)
-                arrays += weight, gradient
+            self._gather(group, rate, step)
+        if self._plan is None or not self._plan.is_for(step):
+            self._prepare(step.entries)
+            self._plan = Plan(step, [self._rule_for(entry) for entry in step.entries])
+        self._plan.run(step)
 
-        if self._plan is None or not self._plan.is_for(arrays):
-            self._prepare(entries)
-            self._plan = Plan(entries, arrays, [self._rule_for(entry) for entry in entries])
-        self._plan.run(settings)
-
-        for position, entry in enumerate(entries):
-            entry.powers = next_powers[position]
+        for entry, powers in zip(step.entries, step.next_powers, strict=True):
+            entry.powers = powers
             entry.parameter._note_write()
         for watcher in {parameter._leaf.watcher for parameter in roster.parameters if parameter._leaf}:
             if watcher is not None:
                 watcher.count_update()
+
+    def _gather(self, group: Group, rate: float, step: Step) -> None:
+        """Add a group's parameters to `step`. Neighbours are nearly always alike, and then share their numbers."""
+        entries, gradients, limits = gradients_of(group)
+        asks_each, latest = self._asks_about_each(group.options), None
+        known: dict[tuple[Traits, Powers], tuple[Settings, Powers, float]] = {}
+        for position, entry in enumerate(entries):
+            parameter = entry.parameter
+            marks = parameter.__dict__
+            likeness = marks.get("optimize_attr"), marks.get("regularizer"), entry.powers
+            if likeness != latest or asks_each or entry.powers is None:
+                latest, key = likeness, (self._traits(entry), entry.powers or self._first_powers(entry))
+                settings, next_powers, l1 = known.get(key) or known.setdefault(key, self._numbers(group, rate, *key))
+            step.entries.append(entry)
+            step.arrays += parameter._data, gradients[position]
+            step.settings.append(settings)
+            step.next_powers.append(next_powers)
+            if l1 or (limits and limits[position]):
+                step.adjust_latest((*((limits and limits[position]) or UNLIMITED), l1))
+
+    def _numbers(self, group: Group, rate: float, traits: Traits, powers: Powers) -> tuple[Settings, Powers, float]:
+        """The rule's settings, the powers after this step, and the coefficient of L1 decay."""
+        options, (multiplier, decay, shrink) = group.options, traits
+        l1, l2 = (0, 0) if decay is None else _coefficients(decay)
+        advanced = powers and (powers[0] * float(options["beta1"]), powers[1] * float(options["beta2"]))
+        return self._settings(options, rate * multiplier, l2, shrink, powers), advanced, l1
+
+    def _asks_about_each(self, _options: Options) -> bool:
+        """Whether `_traits` calls a user's function, which may tell any two parameters apart."""
+        return False
 
     def _traits(self, entry: Entry) -> Traits:
         marks, options = entry.parameter.__dict__, entry.options
@@ -357,25 +368,6 @@ class Optimizer:
         entry.powers = as_powers((record.arrays[slot][0] for slot in self._power_slots), parameter)
         if record.master is not None and is_half(parameter.dtype):
             entry.master = moved(record.master, parameter.place).astype(float32, order="C")
-
-
-def _gradients_of(group: Group) -> list[tuple[Entry, Array]]:
-    found = [
-        (entry, leaf.array if leaf.filled else leaf.value())
-        for entry in group.entries
-        if (leaf := entry.parameter._leaf) is not None and leaf.exists and not entry.parameter._stop_gradient
-    ]
-    clip = group.options["grad_clip"]
-    if clip is None or not found:
-        return found
-    entries = {id(entry.parameter): entry for entry, _ in found}
-    pairs = [
-        pair for pair in clip([(entry.parameter, entry.parameter.grad) for entry, _ in found]) if pair[1] is not None
-    ]
-    for parameter, gradient in pairs:
-        if require_tensor(gradient, "grad_clip")._data.shape != parameter._data.shape:
-            raise ValueError(f"grad_clip gave {gradient._spec()} for {parameter.name}, which is {parameter._spec()}.")
-    return [(entries[id(parameter)], gradient._data) for parameter, gradient in pairs]
 
 
 def _ids_of(wanted: Iterable[Any], parameters: Sequence[Tensor]) -> set[int]:

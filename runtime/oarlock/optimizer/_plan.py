@@ -6,16 +6,18 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-
 from oarlock_comm.jit import Lazy
 
 from ..core.mode import kernels
 from ..core.op import quiet_context
 from ..core.place import Array, Namespace, namespace_of, place_of
 from ..kernels.updates import FlatRange
-from ._groups import Entry, working_dtype
+from ._gradients import UNLIMITED, Adjustment, adjusted
+from ._groups import Entry, Powers, working_dtype
 
 Settings = tuple[float, ...]
+
+_UNADJUSTED = (*UNLIMITED, 0.0)
 
 
 class Rule(NamedTuple):
@@ -30,11 +32,31 @@ class Rule(NamedTuple):
         return kind if kind is not None and kind.serves(row) else None
 
 
+class Step:
+    """What one step updates, and by which numbers. The lists have an item for each entry."""
+
+    __slots__ = ("adjustments", "arrays", "entries", "next_powers", "settings")
+
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        self.arrays: list[Array] = []  # Two items: a weight and its gradient.
+        self.settings: list[Settings] = []
+        self.next_powers: list[Powers] = []
+        self.adjustments: dict[int, Adjustment] = {}  # By position, for those that have one.
+
+    def adjust_latest(self, adjustment: Adjustment) -> None:
+        weight, gradient = self.arrays[-2:]
+        if type(weight) is np.ndarray:
+            self.adjustments[len(self.entries) - 1] = adjustment
+        else:  # A device's loops take none.
+            self.arrays[-1] = adjusted(gradient, weight, adjustment)
+
+
 class Plan:
     """Good for as long as steps come with the very same arrays, which they usually do."""
 
-    def __init__(self, entries: Sequence[Entry], arrays: list[Array], rules: Sequence[Rule]) -> None:
-        """`arrays` has a weight and its gradient for each entry in turn."""
+    def __init__(self, step: Step, rules: Sequence[Rule]) -> None:
+        entries, arrays = step.entries, step.arrays
         self._ids = list(map(id, arrays))  # `_rows` keeps them alive, so no id is reused.
         self._rows = [[*arrays[2 * k : 2 * k + 2], *(entry.state or ())] for k, entry in enumerate(entries)]
         self._singly: list[tuple[int, Entry, Rule]] = []
@@ -49,19 +71,26 @@ class Plan:
             for (kind, loop, _), members in together.items()
         ]
 
-    def is_for(self, arrays: list[Array]) -> bool:
-        return list(map(id, arrays)) == self._ids
+    def is_for(self, step: Step) -> bool:
+        return list(map(id, step.arrays)) == self._ids
 
-    def run(self, settings: Sequence[Settings]) -> None:
+    def run(self, step: Step) -> None:
+        settings, adjustments = step.settings, step.adjustments
         for loop, flat, members in self._together:
-            flat.update(loop, settings if len(members) == len(settings) else [settings[member] for member in members])
+            own = settings if len(members) == len(settings) else [settings[member] for member in members]
+            if adjustments and not adjustments.keys().isdisjoint(members):
+                flat.update(loop, own, [adjustments.get(member, _UNADJUSTED) for member in members])
+            else:
+                flat.update(loop, own)
         for member, entry, rule in self._singly:
-            quiet_context().run(_update_one, entry, self._rows[member], rule, settings[member])
+            quiet_context().run(_update_one, entry, self._rows[member], rule, settings[member], adjustments.get(member))
 
 
-def _update_one(entry: Entry, row: list[Array], rule: Rule, settings: Settings) -> None:
+def _update_one(entry: Entry, row: list[Array], rule: Rule, settings: Settings, adjustment: Adjustment | None) -> None:
     """No rule sees 16 bits: it runs on the master or on float32 copies, and its results are rounded."""
     weight, *others = row
+    if adjustment is not None:
+        others[0] = adjusted(others[0], weight, adjustment)
     dtype = working_dtype(weight.dtype)
     if entry.master is not None and entry.master_version != entry.parameter.inplace_version:
         entry.master = entry.current_master()
