@@ -53,7 +53,7 @@ class _Product(NamedTuple):
     a_runs: Any
     a_term: Any
     b: Any
-    b_run: Any
+    b_runs: Any
     b_term: Any
     c: Any
     c_row: Any
@@ -126,7 +126,7 @@ class _Tile:
         builder, product = self.builder, self.product
         with cgutils.for_range(builder, product.runs) as run:
             [a_run] = self.offsets(product.a_runs, self.word(0), [run.index])
-            b = self.floats(product.b, self.left, builder.mul(run.index, product.b_run))
+            b = self.floats(product.b, self.left, *self.offsets(product.b_runs, self.word(0), [run.index]))
             with cgutils.for_range(builder, product.depth) as term:
                 if self.vectors == len(_tile_rows()):  # The others have no register to spare.
                     emit_prefetch(builder, self.floats(product.ahead, builder.mul(term.index, product.pace)), 2)
@@ -187,14 +187,14 @@ def _tile(_typing: Any, product: Any, top: Any, left: Any) -> Any:
 def _multiply(
     rows: int, columns: int, runs: int, depth: int,
     a: int, a_row: int, a_rows: int, a_runs: int, a_term: int,
-    b: int, b_run: int, b_term: int,
+    b: int, b_runs: int, b_term: int,
     c: int, c_row: int, c_rows: int,
     addend: int, ahead: int, pace: int,
 ) -> None:
     for left in range(0, columns, panel()):
         top = 0
         while top < rows:
-            operands = (a, a_row, a_rows, a_runs, a_term, b, b_run, b_term, c, c_row, c_rows)
+            operands = (a, a_row, a_rows, a_runs, a_term, b, b_runs, b_term, c, c_row, c_rows)
             top += _tile((rows, columns, runs, depth, *operands, addend, ahead, pace), top, left)
             ahead += depth * pace * _ITEM
 # fmt: on
@@ -216,7 +216,7 @@ def multiply_runs(shape: Any, a: Any, b: Any, c: Any, addend: Any) -> None:
     """The same where the terms come in runs, for `shape` = (rows, columns, runs, depth of each run).
 
     A[i, run, k] is `start[rows[i] + runs[run] + k * term]`, for `a` = (start, row, rows, runs, term).
-    B[run, k, j] is `start[run * run_step + k * term + j]`, for `b` = (start, run_step, term).
+    B[run, k, j] is `start[runs[run] + k * term + j]`, for `b` = (start, runs, term).
     C[i, j] is `start[rows[i] + j]`, for `c` = (start, row, rows).
     The tables are pointers to int64. With 0 for a table of rows, row i starts at `i * row`.
     """
