@@ -26,6 +26,8 @@ lint: .venv/.installed-dev
 
 bench: .venv/.installed $(PEERS)/.installed
 	$(BIN)/python benchmarks/compare.py --peers $(PEERS)/bin/python
+	$(BIN)/python benchmarks/compare.py --peers $(PEERS)/bin/python --nproc 1
+	$(BIN)/python benchmarks/growth.py
 
 clean:
 	rm -rf .venv $(PEERS) build dist

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
-from paddle_api_rank import dist, trainer
+from paddle_api_rank import trainer
 from workloads import WORKLOADS
 
 from oarlock.core.op import Op
@@ -40,12 +40,11 @@ def main() -> None:
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("--steps", type=int, default=5)
     options = parser.parse_args()
-    dist.init_parallel_env()
     clock, step = Clock(), trainer(options.workload)
     step()
     step()
     Op.__call__ = clock.timed(Op.__call__, lambda op: op.name)
-    OpNode.backward = clock.timed(OpNode.backward, lambda node: f"{node.op.name}, backward")
+    OpNode.backward_by_kernels = clock.timed(OpNode.backward_by_kernels, lambda node: f"{node.op.name}, backward")
     Optimizer.step = clock.timed(Optimizer.step, lambda _: "the optimizer")
     timed_step, steps = clock.timed(lambda action: action(), lambda _: "all else"), []
     for _ in range(options.steps):
