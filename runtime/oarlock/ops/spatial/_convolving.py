@@ -16,6 +16,7 @@ from ...core.op import Kind, Op, Precision, op
 from ...core.place import Array, Namespace
 from ...core.samples import Sample, floats
 from ...core.tensor import Tensor
+from ...kernels import convolution as kernels
 from ..casting import widened
 from ..reductions import sum
 
@@ -108,7 +109,7 @@ def _like_weight(pull: Spec, x: Spec, *, geometry: Geometry) -> Spec:
     return Spec((pull.shape[1], x.shape[1] // geometry.groups, *geometry.size), x.dtype)
 
 
-def _primitive(infer: Callable[..., Spec], *roles: str) -> Callable[..., Op]:
+def _primitive(infer: Callable[..., Spec], *roles: str, **routes: Any) -> Callable[..., Op]:
     samples = []
     for batch, channels, filters, geometry in [
         (2, 2, 1, Geometry((5,), (3,), (2,), (2,), (2,), (1,), 1)),
@@ -123,10 +124,10 @@ def _primitive(infer: Callable[..., Spec], *roles: str) -> Callable[..., Op]:
             "pull": (batch, filters, *geometry.outputs),
         }
         samples.append(Sample(*(floats(*shapes[role]) for role in roles), geometry=geometry))
-    return op(infer=infer, kind=Kind.OPAQUE, precision=Precision.LOW, samples=samples)
+    return op(infer=infer, kind=Kind.OPAQUE, precision=Precision.LOW, samples=samples, **routes)
 
 
-@_primitive(_like_output, "x", "weight", "bias")
+@_primitive(_like_output, "x", "weight", "bias", kernel=kernels.forward, backward_kernel=kernels.backward)
 def convolution(xp: Namespace, x: Array, weight: Array, bias: Array | None = None, *, geometry: Geometry) -> Array:
     result = xp.zeros((len(x), len(weight), *geometry.outputs), x.dtype)
     for part in _parts(len(x), x.shape[1], geometry) if weight.size else ():
@@ -136,7 +137,7 @@ def convolution(xp: Namespace, x: Array, weight: Array, bias: Array | None = Non
     return result
 
 
-@_primitive(_like_input, "pull", "weight")
+@_primitive(_like_input, "pull", "weight", kernel=kernels.input_gradient, backward_kernel=kernels.transposed_backward)
 def convolution_input_gradient(xp: Namespace, pull: Array, weight: Array, *, geometry: Geometry) -> Array:
     """Also the transposed convolution."""
     channels = weight.shape[1] * geometry.groups
@@ -155,7 +156,7 @@ def convolution_input_gradient(xp: Namespace, pull: Array, weight: Array, *, geo
     return result
 
 
-@_primitive(_like_weight, "pull", "x")
+@_primitive(_like_weight, "pull", "x", kernel=kernels.weight_gradient)
 def convolution_weight_gradient(xp: Namespace, pull: Array, x: Array, *, geometry: Geometry) -> Array:
     shape = (pull.shape[1], x.shape[1] // geometry.groups, *geometry.size)
     total = None
