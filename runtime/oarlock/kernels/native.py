@@ -75,6 +75,38 @@ def pointer(_typing: Any, address: Any, like: Any) -> Any:
 
 
 @intrinsic
+def data_of(_typing: Any, identity: Any, like: Any) -> Any:
+    """`start_of` the NumPy array with this `id`, as a pointer to numbers of the same type as `like`.
+
+    An integer passes faster than an array, and has one type for all ranks and layouts. The caller must hold the array.
+    """
+    from numba import types
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        field = builder.add(args[0], args[0].type(object.__basicsize__))  # Its first field, by NumPy's ABI.
+        return builder.load(builder.inttoptr(field, context.get_value_type(signature.return_type).as_pointer()))
+
+    return _pointer_type()(types.unliteral(like))(types.intp, like), generate
+
+
+def on_stack(size: int) -> Any:
+    """Gives `room(like)`: a pointer to `size` numbers of that type, on a cache line, until the function returns."""
+
+    def room(_typing: Any, like: Any) -> Any:
+        from numba import types
+
+        def generate(context: Any, builder: Any, signature: Any, _args: Any) -> Any:
+            with builder.goto_entry_block():
+                start = builder.alloca(context.get_value_type(signature.return_type.dtype), size)
+            start.align = 64
+            return start
+
+        return _pointer_type()(types.unliteral(like))(like), generate
+
+    return intrinsic(room)
+
+
+@intrinsic
 def address(_typing: Any, start: Any) -> Any:
     from numba import types
     from numba.core import cgutils

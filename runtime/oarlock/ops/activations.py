@@ -10,27 +10,28 @@ from ..core.place import Array, Namespace
 from ..core.samples import Sample, floats
 from ..core.tensor import Tensor, require_tensor
 from ..kernels import activations as kernels
+from ..kernels import rectifiers
 from .casting import as_floating, astype, widened
 from .creation import positions
-from .elementwise import ANY, abs, erf, exp, log, on_any, square, tanh
+from .elementwise import ANY, abs, erf, exp, log, on_any_by, square, tanh
 from .in_place import in_place
 from .joining import split
 from .keywords import keywords
 from .logic import equal, where
 from .random import rand
-from .rectifiers import activated, as_floats, hardtanh
+from .rectifiers import activated, as_floats, as_real, hardtanh
 from .reductions import argmax, sum
 from .shapes import with_shape
 from .specs import as_axis, like_input
 
 
-@op(infer=like_input, kind=Kind.ELEMENTWISE, samples=ANY, kernel=kernels.relu)
+@on_any_by(rectifiers.relu)
 def _relu(xp: Namespace, x: Array) -> Array:
     """max(x, 0)."""
     return xp.maximum(x, 0)
 
 
-@_relu.gradient("x", kernel=kernels.relu_gradient)
+@_relu.gradient("x", kernel=rectifiers.relu_gradient)
 def _(dy: Tensor, out: Tensor) -> Tensor:
     return where(out > 0, dy, 0)
 
@@ -41,12 +42,12 @@ def relu(x: Tensor, name: str | None = None) -> Tensor:
     return activated(_relu(x), name)
 
 
-@on_any
+@on_any_by(kernels.sigmoid)
 def _sigmoid(xp: Namespace, x: Array) -> Array:
     return 1 / (1 + xp.exp(-x))
 
 
-@_sigmoid.gradient("x")
+@_sigmoid.gradient("x", kernel=kernels.sigmoid_gradient)
 def _(dy: Tensor, out: Tensor) -> Tensor:
     return dy * out * (1 - out)
 
@@ -57,12 +58,12 @@ def sigmoid(x: Tensor, name: str | None = None) -> Tensor:
     return activated(_sigmoid(as_floats(x, "sigmoid")), name)
 
 
-@on_any
+@on_any_by(kernels.log_sigmoid)
 def _log_sigmoid(xp: Namespace, x: Array) -> Array:
     return xp.minimum(x, 0) - xp.log1p(xp.exp(-xp.abs(x)))
 
 
-@_log_sigmoid.gradient("x")
+@_log_sigmoid.gradient("x", kernel=kernels.log_sigmoid_gradient)
 def _(dy: Tensor, x: Tensor) -> Tensor:
     return dy * sigmoid(-x)
 
@@ -73,12 +74,12 @@ def log_sigmoid(x: Tensor, name: str | None = None) -> Tensor:
     return activated(_log_sigmoid(as_floats(x, "log_sigmoid")), name)
 
 
-@on_any
+@on_any_by(kernels.silu)
 def _silu(xp: Namespace, x: Array) -> Array:
     return x / (1 + xp.exp(-x))
 
 
-@_silu.gradient("x")
+@_silu.gradient("x", kernel=kernels.silu_gradient)
 def _(dy: Tensor, x: Tensor) -> Tensor:
     x = widened(x)
     gate = sigmoid(x)
@@ -104,6 +105,7 @@ _GELU_FLAT = 40  # Beyond it the gate is 0 or 1 in every dtype, and powers of x 
     infer=like_input,
     kind=Kind.ELEMENTWISE,
     samples=[Sample(*sample.inputs, approximate=approximate) for sample in ANY for approximate in (False, True)],
+    kernel=kernels.gelu,
 )
 def _gelu(xp: Namespace, x: Array, *, approximate: bool) -> Array:
     if approximate:
@@ -113,7 +115,7 @@ def _gelu(xp: Namespace, x: Array, *, approximate: bool) -> Array:
     return x * (0.5 * gate + 0.5)
 
 
-@_gelu.gradient("x")
+@_gelu.gradient("x", kernel=kernels.gelu_gradient)
 def _(dy: Tensor, x: Tensor, approximate: bool) -> Tensor:
     x = hardtanh(widened(x), -_GELU_FLAT, _GELU_FLAT)
     squares = square(x)
@@ -134,36 +136,76 @@ def gelu(x: Tensor, approximate: bool | str = False, name: str | None = None) ->
     return activated(_gelu(as_floats(x, "gelu"), approximate=approximate in (True, "tanh")), name)
 
 
+@op(
+    infer=like_input,
+    kind=Kind.ELEMENTWISE,
+    samples=[Sample(floats(2, 3), beta=beta, threshold=threshold) for beta, threshold in ((1.0, 20.0), (-2.0, 0.5))],
+    kernel=kernels.softplus,
+)
+def _softplus(xp: Namespace, x: Array, *, beta: float, threshold: float) -> Array:
+    steep = x * beta
+    return xp.where(steep > threshold, x, _log_sigmoid.reference(xp, -steep) / -beta)
+
+
+@_softplus.gradient("x", kernel=kernels.softplus_gradient)
+def _(dy: Tensor, x: Tensor, beta: float, threshold: float) -> Tensor:
+    steep = widened(x) * beta
+    return dy * where(steep > threshold, 1, sigmoid(steep))
+
+
 @keywords(input="x", out=True)
 def softplus(x: Tensor, beta: float = 1, threshold: float = 20, name: str | None = None) -> Tensor:
     """log(1 + exp(beta * x)) / beta, and `x` itself where beta * x passes the threshold."""
     if beta == 0:
         raise ValueError("softplus divides by beta, so it needs one other than 0.")
-    x = as_floats(x, "softplus")
-    wide = widened(x)
-    flipped = wide * -beta
-    return activated(astype(where(flipped < -threshold, wide, _log_sigmoid(flipped) / -beta), x.dtype), name)
+    return activated(_softplus(as_floats(x, "softplus"), beta=as_real(beta), threshold=as_real(threshold)), name)
+
+
+@on_any_by(kernels.mish)
+def _mish(xp: Namespace, x: Array) -> Array:
+    return x * xp.tanh(-_log_sigmoid.reference(xp, -x))
+
+
+@_mish.gradient("x", kernel=kernels.mish_gradient)
+def _(dy: Tensor, x: Tensor) -> Tensor:
+    x = widened(x)
+    gate = tanh(-_log_sigmoid(-x))
+    return dy * (gate + x * (1 - square(gate)) * sigmoid(x))
 
 
 def mish(x: Tensor, name: str | None = None) -> Tensor:
     """x * tanh(softplus(x))."""
-    x = as_floats(x, "mish")
-    wide = widened(x)
-    return activated(astype(wide * tanh(-_log_sigmoid(-wide)), x.dtype), name)
+    return activated(_mish(as_floats(x, "mish")), name)
+
+
+@on_any_by(kernels.softsign)
+def _softsign(xp: Namespace, x: Array) -> Array:
+    return x / (xp.abs(x) + 1)
+
+
+@_softsign.gradient("x", kernel=kernels.softsign_gradient)
+def _(dy: Tensor, x: Tensor) -> Tensor:
+    return dy * square(1 / (abs(widened(x)) + 1))
 
 
 def softsign(x: Tensor, name: str | None = None) -> Tensor:
     """x / (1 + abs(x))."""
-    x = as_floats(x, "softsign")
-    wide = widened(x)
-    return activated(astype(wide / (abs(wide) + 1), x.dtype), name)
+    return activated(_softsign(as_floats(x, "softsign")), name)
+
+
+@on_any_by(kernels.tanhshrink)
+def _tanhshrink(xp: Namespace, x: Array) -> Array:
+    return x - xp.tanh(x)
+
+
+@_tanhshrink.gradient("x", kernel=kernels.tanhshrink_gradient)
+def _(dy: Tensor, x: Tensor) -> Tensor:
+    return dy * square(tanh(widened(x)))
 
 
 def tanhshrink(x: Tensor, name: str | None = None) -> Tensor:
     """x - tanh(x)."""
-    x = as_floats(x, "tanhshrink")
-    wide = widened(x)
-    return activated(astype(wide - tanh(wide), x.dtype), name)
+    return activated(_tanhshrink(as_floats(x, "tanhshrink")), name)
 
 
 def _halves(x: Tensor, axis: int, caller: str) -> list[Tensor]:

@@ -10,6 +10,7 @@ from ..core.op import Kind, Precision, op
 from ..core.place import Array, Namespace, refuse
 from ..core.samples import Sample, floats, positives
 from ..core.tensor import Tensor, require_tensor
+from ..kernels import arithmetic as kernels
 from .casting import (
     Number,
     Operand,
@@ -62,7 +63,6 @@ __all__ = [
 _ACTIVATIONS = "elu gelu leaky_relu mish relu relu6 selu sigmoid silu softmax softplus softsign swish tanh"
 _ANY = [Sample(floats(2, 3), floats(2, 3)), Sample(floats(2, 1, 3), floats(4, 1)), Sample(floats(), floats(0, 2))]
 _NONZERO = [Sample(floats(2, 3), positives(3)), Sample(floats(), positives(2))]
-_on_any = op(infer=broadcast, kind=Kind.ELEMENTWISE, samples=_ANY)
 _on_nonzero = op(infer=broadcast, kind=Kind.ELEMENTWISE, samples=_NONZERO)
 
 
@@ -70,6 +70,7 @@ _on_nonzero = op(infer=broadcast, kind=Kind.ELEMENTWISE, samples=_NONZERO)
     infer=like_input,
     kind=Kind.ELEMENTWISE,
     samples=[Sample(floats(2, 3), scale=s, bias=b) for s, b in ((2.5, 0), (1, 3.0), (-1, 0.5), (1, 0))],
+    kernel=kernels.scale,
 )
 def _scale(xp: Namespace, x: Array, *, scale: Number, bias: Number) -> Array:
     if bias == 0:
@@ -130,7 +131,7 @@ def _float_and_number(x: Operand, y: Operand) -> tuple[Tensor, Number] | None:
     return None
 
 
-@_on_any
+@op(infer=broadcast, kind=Kind.ELEMENTWISE, samples=_ANY, kernel=kernels.add)
 def _add(xp: Namespace, x: Array, y: Array) -> Array:
     return x + y
 
@@ -161,7 +162,7 @@ def add_n(inputs: Tensor | Sequence[Tensor], name: str | None = None) -> Tensor:
     return named(clone(terms[0]) if len(terms) == 1 else functools.reduce(add, terms), name)
 
 
-@_on_any
+@op(infer=broadcast, kind=Kind.ELEMENTWISE, samples=_ANY, kernel=kernels.subtract)
 def _subtract(xp: Namespace, x: Array, y: Array) -> Array:
     return x - y
 
@@ -187,7 +188,7 @@ def subtract(x: Operand, y: Operand, name: str | None = None, *, alpha: Number =
     return named(_subtract(*promote(x, y, "subtract")), name)
 
 
-@_on_any
+@op(infer=broadcast, kind=Kind.ELEMENTWISE, samples=_ANY, kernel=kernels.multiply)
 def _multiply(xp: Namespace, x: Array, y: Array) -> Array:
     return x * y
 
@@ -214,7 +215,7 @@ def neg(x: Tensor, name: str | None = None) -> Tensor:
     return multiply(x, -1, name) if is_floating(require_tensor(x, "neg").dtype) else subtract(0, x, name)
 
 
-@_on_nonzero
+@op(infer=broadcast, kind=Kind.ELEMENTWISE, samples=_NONZERO, kernel=kernels.divide)
 def _divide(xp: Namespace, x: Array, y: Array) -> Array:
     return x / y
 

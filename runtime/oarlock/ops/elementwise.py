@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from ..core.dtypes import finfo, is_floating
-from ..core.op import Kind, Precision, op
+from ..core.op import Kind, Op, Precision, op
+from ..core.op_plan import Kernel
 from ..core.place import Array, Namespace
 from ..core.samples import Sample, floats, positives, shares
 from ..core.tensor import Tensor, require_tensor
@@ -48,7 +50,11 @@ _wide_on_positive = op(
 )
 
 
-@_wide_on_any
+def on_any_by(kernel: Kernel, precision: Precision = Precision.FOLLOW) -> Callable[[Callable[..., Array]], Op]:
+    return op(infer=like_input, kind=Kind.ELEMENTWISE, precision=precision, samples=ANY, kernel=kernel)
+
+
+@on_any_by(activations.exp, Precision.FULL)
 def _exp(xp: Namespace, x: Array) -> Array:
     return xp.exp(x)
 
@@ -58,7 +64,7 @@ def _(dy: Tensor, out: Tensor) -> Tensor:
     return dy * out
 
 
-@_wide_on_any
+@on_any_by(activations.expm1, Precision.FULL)
 def _expm1(xp: Namespace, x: Array) -> Array:
     """exp(x) - 1, accurate near 0."""
     return xp.expm1(x)
@@ -69,7 +75,13 @@ def _(dy: Tensor, x: Tensor) -> Tensor:
     return dy * exp(x)
 
 
-@_wide_on_positive
+@op(
+    infer=like_input,
+    kind=Kind.ELEMENTWISE,
+    precision=Precision.FULL,
+    samples=[Sample(positives(2, 3))],
+    kernel=activations.log,
+)
 def _log(xp: Namespace, x: Array) -> Array:
     return xp.log(x)
 
@@ -182,17 +194,17 @@ def _(dy: Tensor, x: Tensor) -> Tensor:
     return dy * sign(x)
 
 
-@on_any
+@on_any_by(activations.tanh)
 def _tanh(xp: Namespace, x: Array) -> Array:
     return xp.tanh(x)
 
 
-@_tanh.gradient("x")
+@_tanh.gradient("x", kernel=activations.tanh_gradient)
 def _(dy: Tensor, out: Tensor) -> Tensor:
     return dy * (1 - square(out))
 
 
-@op(infer=like_input, kind=Kind.ELEMENTWISE, samples=ANY, kernel=activations.erf)
+@on_any_by(activations.erf)
 def _erf(xp: Namespace, x: Array) -> Array:
     """The error function."""
     # Array libraries leave it to SciPy. This series has no negative term, so nothing cancels. Past 6, erf is 1.
@@ -204,7 +216,7 @@ def _erf(xp: Namespace, x: Array) -> Array:
     return xp.where(xp.abs(near) == 6, near / 6, xp.clip(values, -1, 1)).astype(x.dtype)
 
 
-@_erf.gradient("x")
+@_erf.gradient("x", kernel=activations.erf_gradient)
 def _(dy: Tensor, x: Tensor) -> Tensor:
     return dy * exp(-square(x)) * (2 / math.sqrt(math.pi))
 

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from ..core.op import Kind, op
+from collections.abc import Callable
+
+from ..core.op import Kind, Op, op
+from ..core.op_plan import Kernel
 from ..core.place import Array, Namespace
 from ..core.samples import Sample, floats
 from ..core.tensor import Tensor, require_tensor
+from ..kernels import rectifiers as kernels
 from .casting import as_floating, astype, named, require_one_dtype, widened
 from .creation import as_scalar
-from .elementwise import abs, expm1
+from .elementwise import abs, exp
 from .in_place import in_place
 from .keywords import keywords
 from .logic import where
@@ -32,50 +36,92 @@ def as_floats(x: Tensor, caller: str) -> Tensor:
     return as_floating(require_tensor(x, caller))
 
 
-@op(
-    infer=like_input,
-    kind=Kind.ELEMENTWISE,
-    samples=[Sample(floats(*shape), low=-1.0, high=0.5) for shape in ((3, 4), (), (0, 2))],
-)
+def as_real(number: float) -> float:
+    return number if type(number) is float else float(as_scalar(number))
+
+
+def _piecewise(kernel: Kernel, **attrs: float) -> Callable[[Callable[..., Array]], Op]:
+    samples = [Sample(floats(*shape), **attrs) for shape in ((3, 4), (), (0, 2))]
+    return op(infer=like_input, kind=Kind.ELEMENTWISE, samples=samples, kernel=kernel)
+
+
+@_piecewise(kernels.hardtanh, low=-1.0, high=0.5)
 def _hardtanh(xp: Namespace, x: Array, *, low: float, high: float) -> Array:
     return xp.clip(x, low, high)
 
 
-@_hardtanh.gradient("x")
+@_hardtanh.gradient("x", kernel=kernels.hardtanh_gradient)
 def _(dy: Tensor, x: Tensor, low: float, high: float) -> Tensor:
     return where((x > low) & (x < high), dy, 0)
 
 
 def hardtanh(x: Tensor, min: float = -1.0, max: float = 1.0, name: str | None = None) -> Tensor:
     """Limit `x` to a range. A value on a bound gets no gradient."""
-    low, high = float(as_scalar(min)), float(as_scalar(max))
+    low, high = as_real(min), as_real(max)
     if low > high:
         raise ValueError(f"hardtanh needs min <= max, but got {low} and {high}.")
     return activated(_hardtanh(as_floats(x, "hardtanh"), low=low, high=high), name)
 
 
+@_piecewise(kernels.hardtanh, low=0.0, high=1.0)
+def _bounded_relu(xp: Namespace, x: Array, *, low: float, high: float) -> Array:
+    """`hardtanh` for bounds that every dtype holds. It can save its result, which the next layer keeps anyway."""
+    return xp.clip(x, low, high)
+
+
+@_bounded_relu.gradient("x", kernel=kernels.hardtanh_gradient)
+def _(dy: Tensor, out: Tensor, low: float, high: float) -> Tensor:
+    return where((out > low) & (out < high), dy, 0)
+
+
 def relu6(x: Tensor, name: str | None = None) -> Tensor:
     """`x`, limited to the range from 0 to 6."""
-    return activated(_hardtanh(as_floats(x, "relu6"), low=0.0, high=6.0), name)
+    return activated(_bounded_relu(as_floats(x, "relu6"), low=0.0, high=6.0), name)
+
+
+@_piecewise(kernels.hardsigmoid, slope=0.7, offset=0.4)
+def _hardsigmoid(xp: Namespace, x: Array, *, slope: float, offset: float) -> Array:
+    return xp.clip(x * slope + offset, 0, 1)
+
+
+@_hardsigmoid.gradient("x", kernel=kernels.hardsigmoid_gradient)
+def _(dy: Tensor, out: Tensor, slope: float) -> Tensor:
+    return where((out > 0) & (out < 1), dy * slope, 0)
 
 
 def hardsigmoid(x: Tensor, slope: float = 0.1666667, offset: float = 0.5, name: str | None = None) -> Tensor:
     """slope * x + offset, limited to the range from 0 to 1."""
-    x = as_floats(x, "hardsigmoid")
-    return activated(astype(_hardtanh(widened(x) * slope + offset, low=0.0, high=1.0), x.dtype), name)
+    return activated(_hardsigmoid(as_floats(x, "hardsigmoid"), slope=as_real(slope), offset=as_real(offset)), name)
+
+
+@_piecewise(kernels.hardswish)
+def _hardswish(xp: Namespace, x: Array) -> Array:
+    return x * (xp.clip(x + 3, 0, 6) * (1 / 6))
+
+
+@_hardswish.gradient("x", kernel=kernels.hardswish_gradient)
+def _(dy: Tensor, x: Tensor) -> Tensor:
+    return dy * where(x <= -3, 0, where(x >= 3, 1, widened(x) * (1 / 3) + 0.5))
 
 
 def hardswish(x: Tensor, name: str | None = None) -> Tensor:
     """x * relu6(x + 3) / 6."""
-    x = as_floats(x, "hardswish")
-    wide = widened(x)
-    return activated(astype(wide * (relu6(wide + 3) * (1 / 6)), x.dtype), name)
+    return activated(_hardswish(as_floats(x, "hardswish")), name)
+
+
+@_piecewise(kernels.leaky_relu, slope=0.2)
+def _leaky_relu(xp: Namespace, x: Array, *, slope: float) -> Array:
+    return xp.where(x >= 0, x, x * slope)
+
+
+@_leaky_relu.gradient("x", kernel=kernels.leaky_relu_gradient)
+def _(dy: Tensor, x: Tensor, slope: float) -> Tensor:
+    return where(x >= 0, dy, dy * slope)
 
 
 def leaky_relu(x: Tensor, negative_slope: float = 0.01, name: str | None = None) -> Tensor:
     """`x`, times the slope where it is negative."""
-    x = as_floats(x, "leaky_relu")
-    return activated(where(x >= 0, x, x * negative_slope), name)
+    return activated(_leaky_relu(as_floats(x, "leaky_relu"), slope=as_real(negative_slope)), name)
 
 
 def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None = None) -> Tensor:
@@ -119,31 +165,39 @@ def softshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Te
     return activated(where(abs(x) <= threshold, 0, x - hardtanh(x.detach(), -threshold, threshold)), name)
 
 
-def _exponential_unit(x: Tensor, scale: float, depth: float, rate: float) -> Tensor:
-    wide = widened(x)
-    positive = wide > 0
-    # Positive values must not reach the exponential: if it overflows, their gradient is NaN.
-    below = expm1(where(positive, 0, wide if rate == 1 else wide * rate)) * (scale * depth)
-    return astype(where(positive, wide if scale == 1 else wide * scale, below), x.dtype)
+@_piecewise(kernels.exponential_unit, scale=1.5, depth=0.7, rate=2.0)
+def _exponential_unit(xp: Namespace, x: Array, *, scale: float, depth: float, rate: float) -> Array:
+    return xp.where(x > 0, x * scale, xp.expm1(x * rate) * (scale * depth))
+
+
+@_exponential_unit.gradient("x", kernel=kernels.exponential_unit_gradient)
+def _(dy: Tensor, x: Tensor, scale: float, depth: float, rate: float) -> Tensor:
+    positive = x > 0
+    # Positive values must not reach the exponential: if it overflows, their second gradient is NaN.
+    return dy * where(positive, scale, exp(where(positive, 0, widened(x) * rate)) * (scale * depth * rate))
 
 
 def elu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
     """`x` above 0, and alpha * (exp(x) - 1) elsewhere."""
-    return activated(_exponential_unit(as_floats(x, "elu"), 1, alpha, 1), name)
+    return activated(_exponential_unit(as_floats(x, "elu"), scale=1.0, depth=as_real(alpha), rate=1.0), name)
 
 
 def selu(x: Tensor, scale: float = SELU_SCALE, alpha: float = SELU_ALPHA, name: str | None = None) -> Tensor:
     """scale * elu(x, alpha)."""
     if scale <= 1 or alpha < 0:
         raise ValueError(f"selu needs a scale above 1 and an alpha of 0 or more, but got {scale} and {alpha}.")
-    return activated(_exponential_unit(as_floats(x, "selu"), scale, alpha, 1), name)
+    return activated(
+        _exponential_unit(as_floats(x, "selu"), scale=as_real(scale), depth=as_real(alpha), rate=1.0), name
+    )
 
 
 def celu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
     """`x` above 0, and alpha * (exp(x / alpha) - 1) elsewhere."""
     if alpha == 0:
         raise ZeroDivisionError("celu divides by alpha, so it needs one other than 0.")
-    return activated(_exponential_unit(as_floats(x, "celu"), 1, alpha, 1 / alpha), name)
+    return activated(
+        _exponential_unit(as_floats(x, "celu"), scale=1.0, depth=as_real(alpha), rate=1 / as_real(alpha)), name
+    )
 
 
 elu_, hardtanh_, leaky_relu_ = in_place(elu), in_place(hardtanh), in_place(leaky_relu)

@@ -1,0 +1,217 @@
+"""Make an elementwise kernel from a function of float32 vectors.
+
+Each function is compiled into a small routine for runs of consecutive elements. One loop, compiled once, takes any of
+them over the result in tiles, and first gathers a tile of an operand that is broadcast or laid out otherwise. The
+result is dense, with its axes in memory in the order of the first operand that is not broadcast.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from oarlock_comm.jit import c_function, inlined
+
+from ..core.graph import Shape
+from . import memory
+from .native import address, call_address, data_of, on_stack, pointer
+from .packing import pack
+from .simd import lanes, load, spread, store
+from .threads import parallel
+
+Kernel = Callable[..., Any]
+
+# Below this many elements, one call of NumPy is as good.
+LARGE = 1 << 15
+_TILE = 1 << 12
+_SPARE = _TILE + 16
+_LONG_ROW = 128  # From here a call for each row costs less than gathering the rows.
+_TRANSPOSED_SIDE = 16
+_FLOAT32 = np.dtype("float32")
+_NO_NUMBERS = np.zeros(3, _FLOAT32)
+# A plan's words. Each operand has three steps: between matrices, rows and columns.
+_ROWS, _COLUMNS, _TILE_ROWS, _TILE_COLUMNS, _STEPS = range(5)
+
+_two_tiles = on_stack(2 * _SPARE)
+
+
+class _Plan(NamedTuple):
+    """The result as a stack of matrices."""
+
+    words: np.ndarray
+    tiles: int
+    size: int
+    stored_shape: Shape
+    axes: tuple[int, ...] | None  # What turns the stored shape into the result's, if they differ in order.
+
+
+def _merged(lengths: list[int], steps: list[tuple[int, ...]]) -> tuple[list[int], list[tuple[int, ...]]]:
+    """The same elements with the fewest axes. `steps` has each operand's step for each axis."""
+    kept_lengths: list[int] = []
+    kept_steps: list[tuple[int, ...]] = []
+    for length, step in zip(lengths, steps, strict=True):
+        if length == 1:
+            continue
+        if kept_steps and kept_steps[-1] == tuple(each * length for each in step):
+            kept_steps.pop()
+            length *= kept_lengths.pop()
+        kept_lengths.append(length)
+        kept_steps.append(step)
+    return kept_lengths, kept_steps
+
+
+@functools.lru_cache(1024)
+def _plan(*shapes_and_strides: Shape) -> _Plan | None:
+    """None if there are no elements, or if the operands' layouts have too little in common."""
+    shapes, strides = shapes_and_strides[::2], shapes_and_strides[1::2]
+    shape = np.broadcast_shapes(*shapes)
+    if not math.prod(shape) or any(stride % 4 for own in strides for stride in own):
+        return None
+    operands = [
+        [0] * (len(shape) - len(own))
+        + [0 if length == 1 else stride // 4 for length, stride in zip(own, steps, strict=True)]
+        for own, steps in zip(shapes, strides, strict=True)
+    ]
+    order = list(range(len(shape)))
+    varying = [axis for axis in order if shape[axis] > 1]
+    if leader := next((own for own in operands if all(own[axis] for axis in varying)), None):
+        for place, axis in zip(varying, sorted(varying, key=lambda axis: -abs(leader[axis])), strict=True):
+            order[place] = axis
+    stored = [shape[axis] for axis in order]
+    lengths, steps = _merged(stored, [tuple(own[axis] for own in operands) for axis in order])
+    if len(lengths) > 3:
+        return None
+
+    matrices, rows, columns = [1] * (3 - len(lengths)) + lengths
+    triples = [[0] * (3 - len(steps)) + [step[k] for step in steps] for k in range(len(operands))]
+    is_transposed = any(triple[1] == 1 and triple[2] != 0 for triple in triples)
+    width = min(columns, _TILE // _TRANSPOSED_SIDE if is_transposed else _TILE)
+    height = _TILE // width
+    height -= height % _TRANSPOSED_SIDE if is_transposed else 0
+    triples.append([rows * columns, columns, 1])  # The result stands in for a missing second operand.
+    return _Plan(
+        np.array([rows, columns, height, width, *triples[0], *triples[1]], np.int64),
+        matrices * -(-rows // height) * -(-columns // width),
+        math.prod(shape),
+        tuple(stored),
+        None if order == sorted(order) else tuple(map(order.index, range(len(order)))),
+    )
+
+
+@inlined
+def _tile_of(operand: int, steps: Any, corner: Any, shape: Any, is_one_run: bool, spare: Any) -> tuple[int, int]:
+    """The address of a tile whose rows are runs, and the bytes from one to the next."""
+    start = data_of(operand, np.float32(0)) + (corner[0] * steps[0] + corner[1] * steps[1] + corner[2] * steps[2])
+    rows, columns = shape
+    if steps[2] == 1 and (steps[1] == columns or rows == 1 or not is_one_run):
+        return address(start), 4 * steps[1]
+    if steps[2] == 0:
+        for i in range(rows):
+            value = spread(start[i * steps[1]], start)
+            for j in range(0, columns, lanes(start)):
+                store(spare + (i * columns + j), value)  # What spills over is overwritten, or lies behind the tile.
+    else:
+        pack(shape, (start, steps[1], steps[2]), (spare, columns))
+    return address(spare), 4 * columns
+
+
+@parallel
+def _sweep(
+    start: int, stop: int, _thread: int, routine: int, plan: int, numbers: int, x: int, y: int, out: int
+) -> None:
+    """The arrays come as their `id`, so that all ranks and layouts share this one signature."""
+    words, constants = data_of(plan, 0), address(data_of(numbers, np.float32(0)))
+    rows, columns, height, width = words[_ROWS], words[_COLUMNS], words[_TILE_ROWS], words[_TILE_COLUMNS]
+    down, across, is_one_run = -(-rows // height), -(-columns // width), columns < _LONG_ROW
+    spare = _two_tiles(np.float32(0))
+    for tile in range(start, stop):
+        band = tile // across
+        corner = band // down, band % down * height, tile % across * width
+        shape = min(height, rows - corner[1]), min(width, columns - corner[2])
+        first, first_row = _tile_of(x, words + _STEPS, corner, shape, is_one_run, spare)
+        second, second_row = _tile_of(y, words + (_STEPS + 3), corner, shape, is_one_run, spare + _SPARE)
+        target = address(data_of(out, np.float32(0)) + ((corner[0] * rows + corner[1]) * columns + corner[2]))
+        runs, count = (1, shape[0] * shape[1]) if is_one_run else shape
+        for i in range(runs):
+            call_address(
+                routine, (count, first + i * first_row, second + i * second_row, constants, target + i * 4 * columns)
+            )
+
+
+def _routine(function: Callable[..., Any], operands: int) -> Callable[[], int]:
+    """Gives the address of the function's routine. After its operands, the function takes up to three numbers."""
+    part, numbers = inlined(function), function.__code__.co_argcount - operands
+
+    def routine(count: int, first: int, second: int, constants: int, target: int) -> None:
+        zero = np.float32(0)
+        x, y, out, known = pointer(first, zero), pointer(second, zero), pointer(target, zero), pointer(constants, zero)
+        rest = (known[0], known[1], known[2])[:numbers]
+        for i in range(0, count, lanes(x)):
+            vectors = (load(x + i, count - i), load(y + i, count - i))[:operands]
+            store(out + i, part(*(vectors + rest)), count - i)
+
+    routine.__name__ = function.__name__
+    return functools.cache(lambda: c_function(routine))
+
+
+def _run(routine: Callable[[], int], cost: int, x: np.ndarray, y: np.ndarray | None, numbers: Any) -> np.ndarray | None:
+    if x.dtype != _FLOAT32 or (y is not None and y.dtype != _FLOAT32):
+        return None
+    plan = _plan(x.shape, x.strides) if y is None else _plan(x.shape, x.strides, y.shape, y.strides)
+    if plan is None:
+        return None
+    words, tiles, size, stored_shape, axes = plan
+    out = memory.empty(stored_shape, _FLOAT32)
+    constants = np.array((*numbers, 0, 0), _FLOAT32) if numbers else _NO_NUMBERS
+    _sweep(tiles, size * cost, routine(), id(words), id(constants), id(x), id(out if y is None else y), id(out))
+    return out if axes is None else out.transpose(axes)
+
+
+def unary(cost: int = 1, least: int = 1) -> Callable[[Callable[..., Any]], Kernel]:
+    """An op's kernel from `function(x, *attributes)`, for `least` elements or more. A sum has the `cost` 1."""
+
+    def define(function: Callable[..., Any]) -> Kernel:
+        routine, names = _routine(function, 1), function.__code__.co_varnames[1 : function.__code__.co_argcount]
+
+        def kernel(x: np.ndarray, **attrs: float) -> np.ndarray | None:
+            return _run(routine, cost, x, None, names and [*map(attrs.get, names)]) if x.size >= least else None
+
+        return kernel
+
+    return define
+
+
+def gradient(cost: int = 1) -> Callable[[Callable[..., Any]], Kernel]:
+    """A rule's kernel from `function(saved, dy, *attributes)`. The result is laid out as the saved array is."""
+
+    def define(function: Callable[..., Any]) -> Kernel:
+        routine = _routine(function, 2)
+        return lambda _into, dy, saved, *numbers: _run(routine, cost, saved, dy, numbers)
+
+    return define
+
+
+def binary(function: Callable[..., Any]) -> Kernel:
+    """An op's kernel from `function(x, y)`, for large operands, which may be broadcast."""
+    routine = _routine(function, 2)
+    return lambda x, y: _run(routine, 1, x, y, ()) if x.size >= LARGE or y.size >= LARGE else None
+
+
+def in_place(function: Callable[..., Any]) -> Callable[[np.ndarray, np.ndarray], bool]:
+    """`kernel(x, y)` writes `function(x, y)` over a large `x` that does not overlap `y`, and says whether it did."""
+    routine = _routine(function, 2)
+
+    def kernel(x: np.ndarray, y: np.ndarray) -> bool:
+        if x.size < LARGE or not x.dtype == y.dtype == _FLOAT32 or x.shape != y.shape or not x.flags.writeable:
+            return False
+        plan = _plan(x.shape, x.strides, y.shape, y.strides)
+        if plan is None or not (x if plan.axes is None else x.transpose(np.argsort(plan.axes))).flags.c_contiguous:
+            return False
+        _sweep(plan.tiles, plan.size, routine(), id(plan.words), id(_NO_NUMBERS), id(x), id(y), id(x))
+        return True
+
+    return kernel
