@@ -14,7 +14,7 @@ from numpy import ndarray
 from .dtypes import DType, float32
 from .graph import WRITTEN, Edge, Node, Shape, Version, any_write_since, tick
 from .mode import mode
-from .op_plan import LEFTOVERS, Plan, Rule
+from .op_plan import LEFTOVER, LEFTOVERS, NOTHING, TENSOR, VALUE, Plan, Rule
 from .place import Array, place_of
 from .tensor import Tensor, attached, wrap
 
@@ -81,6 +81,13 @@ def join_graph(
         if dtype.kind in "fV":
             output._edge, output._stop_gradient = (node, len(specs)), False
         specs.append((data.shape, dtype))
+
+
+def by_products_of(output: Tensor) -> dict[str, Any] | None:
+    """What the kernel that has just made `output` left for backward, if one ran and a gradient is wanted."""
+    node: Any = output._edge and output._edge[0]
+    leftovers = node and node.saved.get(LEFTOVERS)
+    return leftovers.by_products if leftovers else None
 
 
 def _widened(array: Array) -> Array:
@@ -160,32 +167,34 @@ class OpNode(Node):
         leftovers = saved[LEFTOVERS] if plan.has_leftovers else None
         if plan.has_leftovers and not (leftovers and leftovers.is_intact()):
             return edges
-        first = _widened(gradients[0]._data)
-        wanted, into = [], []
+        dy = gradients[0]._data
+        if dy.itemsize == 2:
+            dy = _widened(dy)
+        wanted: list[bool] = []
+        into: list[Array | None] = []
         for edge in edges:
             vacancy = edge and vacancies.get(edge[0])
             wanted.append(edge is not None)
-            into.append(vacancy if vacancy is None or vacancy.dtype == first.dtype else None)
-        dy = first if len(gradients) == 1 else [first, *(_widened(gradient._data) for gradient in gradients[1:])]
-        arguments = [wanted, into, dy]
-        for name in plan.op.backward_reads:
-            arguments.append(None if name in plan.unsaved else self._for_kernel(name, leftovers))
+            into.append(vacancy if vacancy is None or vacancy.dtype is dy.dtype else None)
+        arguments = [wanted, into, dy if len(gradients) == 1 else [_widened(each._data) for each in gradients]]
+        for name, source in plan.backward_reads:
+            if source == TENSOR:
+                value = saved[name]._data
+                arguments.append(_widened(value) if value.itemsize == 2 else value)
+            elif source == VALUE:
+                arguments.append(saved[name])
+            elif source == LEFTOVER:
+                arguments.append(_widened(leftovers.out) if name == "out" else leftovers.by_products)
+            else:
+                arguments.append(None if source == NOTHING else tuple(_widened(each._data) for each in saved[name]))
 
+        arrays = plan.op.backward_kernel(*arguments) or ()  # type: ignore[misc]
         left = list(edges)
-        for position, array in enumerate(plan.op.backward_kernel(*arguments) or ()):  # type: ignore[misc]
-            if array is not None and position < len(left) and wanted[position]:
+        for position in range(min(len(arrays), len(left))):
+            array = arrays[position]
+            if array is not None:
                 results[position], left[position] = WRITTEN if array is into[position] else wrap(array), None
         return left
-
-    def _for_kernel(self, name: str, leftovers: Any) -> Any:
-        position = self.plan.op._positions.get(name)
-        if type(position) is int:
-            return _widened(self.saved[name]._data)
-        if position is not None:
-            return tuple(_widened(tensor._data) for tensor in self.saved[name])
-        if name == "by_products":
-            return leftovers.by_products
-        return _widened(leftovers.out) if name == "out" else self.saved[name]
 
     def _with_histories(self, saved: dict[str, Any]) -> dict[str, Any]:
         """Each saved tensor as it stood in the graph during forward, whatever has become of it since."""

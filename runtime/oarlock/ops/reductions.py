@@ -14,6 +14,7 @@ from ..core.op import Kind, Op, Precision, op
 from ..core.place import Array, Namespace
 from ..core.samples import Sample, bools, floats
 from ..core.tensor import Tensor, require_tensor
+from ..kernels import sums
 from .casting import as_floating, astype, named, promote, widened
 from .creation import constant
 from .elementwise import abs, exp, log
@@ -61,10 +62,11 @@ def _reduction(
     infer: Callable[..., Spec] = reduced_spec,
     draw: Callable[..., Any] = floats,
     precision: Precision = Precision.FOLLOW,
+    **kernels: Any,
 ) -> Callable[..., Op]:
     cases = [((2, 3, 2), (0, 2), True), ((2, 3), (1,), False), ((2, 2), (0, 1), False), ((), (), False)]
     samples = [Sample(draw(*shape), axes=axes, keepdim=keepdim) for shape, axes, keepdim in cases]
-    return op(infer=infer, kind=Kind.REDUCTION, precision=precision, samples=samples)
+    return op(infer=infer, kind=Kind.REDUCTION, precision=precision, samples=samples, **kernels)
 
 
 def axes_of(x: Tensor, axis: Any, caller: str) -> Shape:
@@ -85,7 +87,7 @@ def count_over(shape: Shape, axes: Shape) -> int:
     return math.prod(shape[axis] for axis in axes)
 
 
-@_reduction(precision=Precision.FULL)
+@_reduction(precision=Precision.FULL, **sums.OF_SUM)
 def _sum(xp: Namespace, x: Array, *, axes: Shape, keepdim: bool) -> Array:
     return x.sum(axes, dtype=x.dtype, keepdims=keepdim)
 
@@ -129,7 +131,7 @@ def fit(gradient: Tensor, shape: Shape, dtype: DType) -> Tensor:
     return astype(gradient, dtype)
 
 
-@_reduction(precision=Precision.FULL)
+@_reduction(precision=Precision.FULL, **sums.OF_MEAN)
 def _mean(xp: Namespace, x: Array, *, axes: Shape, keepdim: bool) -> Array:
     return x.sum(axes, keepdims=keepdim) / count_over(x.shape, axes)
 

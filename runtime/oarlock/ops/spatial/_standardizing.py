@@ -1,7 +1,7 @@
 """The primitives behind batch, layer, group, instance and RMS normalisation.
 
 They differ only in which elements share statistics and which share a weight, and `Groups` says both.
-The gradients recompute the statistics, so that only inputs are saved. No input is ever cast by
+The gradient rules recompute the statistics, while the kernels keep them from forward. No input is ever cast by
 `auto_cast`: dispatch computes in float32 anyway, and the result has the dtype of `x`.
 """
 
@@ -17,6 +17,7 @@ from ...core.op import Kind, Op, Precision, op
 from ...core.place import Array, Namespace
 from ...core.samples import Sample, floats, positives
 from ...core.tensor import Tensor
+from ...kernels import norms
 from ..casting import widened
 from ..creation import constant
 from ..elementwise import rsqrt, square
@@ -28,7 +29,7 @@ from ..specs import like_input
 class Groups(NamedTuple):
     view: Shape  # The input is seen in this shape.
     axes: Shape  # Statistics are taken over these axes of the view.
-    weight_axes: Shape  # The flat weight and bias run along these.
+    weight_axes: Shape  # The flat weight and bias run along these, which are adjacent.
     epsilon: float
     centred: bool = True  # Whether the mean is subtracted.
 
@@ -43,7 +44,7 @@ class Groups(NamedTuple):
 
     @property
     def weight_count(self) -> int:
-        return math.prod(self.weight_view)
+        return math.prod(self.view[self.weight_axes[0] : self.weight_axes[-1] + 1])
 
 
 _BY_CHANNEL = Groups((2, 3, 2), (0, 2), (1,), 1e-2)
@@ -56,12 +57,12 @@ _SAMPLES = [
 ]
 
 
-def _primitive(infer: Callable[..., Spec], like_x: int, like_weight: int) -> Callable[..., Op]:
+def _primitive(infer: Callable[..., Spec], like_x: int, like_weight: int, **kernels: Any) -> Callable[..., Op]:
     samples = [
         Sample(*[floats(*shape)] * like_x, *[floats(groups.weight_count)] * like_weight, groups=groups)
         for shape, groups in _SAMPLES
     ]
-    return op(infer=infer, kind=Kind.OPAQUE, precision=Precision.KEEP, samples=samples)
+    return op(infer=infer, kind=Kind.OPAQUE, precision=Precision.KEEP, samples=samples, **kernels)
 
 
 def _total(x: Array, axes: Shape) -> Array:
@@ -84,7 +85,7 @@ def _standard(x: Array, groups: Groups) -> tuple[Array, Array]:
     return x, factor
 
 
-@_primitive(like_input, like_x=1, like_weight=2)
+@_primitive(like_input, like_x=1, like_weight=2, kernel=norms.standardize, backward_kernel=norms.standardize_backward)
 def _standardize(xp: Namespace, x: Array, weight: Array, bias: Array | None = None, *, groups: Groups) -> Array:
     result, _ = _standard(x, groups)
     result *= weight.reshape(groups.weight_view)
@@ -187,6 +188,46 @@ def standardize(x: Tensor, weight: Tensor | None, bias: Tensor | None, groups: G
     return _standardize(x, weight, groups=groups) if bias is None else _standardize(x, weight, bias, groups=groups)
 
 
+@op(
+    infer=like_input,
+    kind=Kind.OPAQUE,
+    precision=Precision.KEEP,
+    samples=[Sample(floats(2, 3, 2), *[floats(3)] * count, groups=_BY_CHANNEL) for count in (2, 3)],
+    kernel=norms.rescale,
+    backward_kernel=norms.rescale_backward,
+)
+def rescale(
+    xp: Namespace, x: Array, centre: Array, scale: Array, shift: Array | None = None, *, groups: Groups
+) -> Array:
+    """`(x - centre) * scale + shift`, with one of each for a channel: normalisation by statistics that are given."""
+    result = x.reshape(groups.view) - centre.reshape(groups.weight_view)
+    result *= scale.reshape(groups.weight_view)
+    if shift is not None:
+        result += shift.reshape(groups.weight_view)
+    return result.reshape(x.shape)
+
+
+@rescale.gradient("x")
+def _(dy: Tensor, scale: Tensor, groups: Groups) -> Tensor:
+    return _weighted(dy, scale, groups)
+
+
+@rescale.gradient("centre")
+def _(dy: Tensor, scale: Tensor, groups: Groups) -> Tensor:
+    return -_sum_per_weight(dy, groups) * scale
+
+
+@rescale.gradient("scale")
+def _(dy: Tensor, x: Tensor, centre: Tensor, groups: Groups) -> Tensor:
+    offsets = with_shape(widened(x), groups.view) - with_shape(centre, groups.weight_view)
+    return _sum_per_weight(offsets * with_shape(dy, groups.view), groups)
+
+
+@rescale.gradient("shift")
+def _(dy: Tensor, groups: Groups) -> Tensor:
+    return _sum_per_weight(dy, groups)
+
+
 def _like_running(x: Spec, mean: Spec, variance: Spec, **_: Any) -> list[Spec]:
     return [mean, variance]
 
@@ -196,6 +237,7 @@ def _like_running(x: Spec, mean: Spec, variance: Spec, **_: Any) -> list[Spec]:
     kind=Kind.OPAQUE,
     precision=Precision.KEEP,
     samples=[Sample(floats(2, 3, 2), floats(3), positives(3), groups=_BY_CHANNEL, momentum=0.9)],
+    kernel=norms.running_moments,
 )
 def running_moments(
     xp: Namespace, x: Array, mean: Array, variance: Array, *, groups: Groups, momentum: float

@@ -12,8 +12,10 @@ from typing import Any
 
 from ...core.dtypes import float32, is_half
 from ...core.mode import mode, without_autocast
+from ...core.op_node import by_products_of
 from ...core.tensor import Tensor, require_tensor
-from ..casting import astype, clone, named, require_one_dtype, widened
+from ...kernels.norms import move_running
+from ..casting import clone, named, require_one_dtype, widened
 from ..elementwise import rsqrt, square
 from ..in_place import setitem
 from ..keywords import keywords
@@ -21,16 +23,17 @@ from ..reductions import mean
 from ..shapes import with_shape
 from ..specs import as_ints
 from ._arguments import ANY_LAYOUT, is_channels_last, require_floats
-from ._standardizing import Groups, running_moments, standardize
+from ._standardizing import Groups, rescale, running_moments, standardize
 
 __all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "rms_norm"]
 
 
 def _flat(x: Tensor, groups: Groups, caller: str, **parameters: Tensor | None) -> list[Any]:
     """The parameters as vectors, after checking them against the input."""
-    vectors, count = [], groups.weight_count
+    vectors, count, dtype = [], groups.weight_count, x._data.dtype
     for role, parameter in parameters.items():
-        if parameter is not None:
+        fits = isinstance(parameter, Tensor) and parameter._data.shape == (count,) and parameter._data.dtype == dtype
+        if not fits and parameter is not None:
             if require_tensor(parameter, caller).size != count:
                 raise ValueError(
                     f"{caller} of {x._spec()} needs a {role} of {count} values, not {parameter._spec()}. "
@@ -97,17 +100,23 @@ def _by_running_moments(
     # The graph must hold copies: a training call may move the statistics before backward reads them.
     centre, factor = clone(widened(centre.detach())), rsqrt(widened(variance.detach()) + groups.epsilon)
     factor = factor if weight is None else factor * weight
-    shift = -(centre * factor) if bias is None else bias - centre * factor
-    scaled = with_shape(widened(x), groups.view) * with_shape(factor, groups.weight_view)
-    return astype(with_shape(scaled + with_shape(shift, groups.weight_view), x.shape), x.dtype)
+    return rescale(x, centre, factor, *([] if bias is None else [bias]), groups=groups)
 
 
-def _track(x: Tensor, centre: Tensor, variance: Tensor, groups: Groups, momentum: float) -> None:
-    if x.size and mode.replay is None:
+def _tracked(result: Tensor, x: Tensor, centre: Tensor, variance: Tensor, groups: Groups, momentum: float) -> Tensor:
+    """`result`, which is `x` standardised, after moving the running statistics towards those that it used."""
+    if mode.replay is not None or 0 in groups.view:
+        return result
+    by_products = by_products_of(result)
+    if by_products and move_running(centre._data, variance._data, float(momentum), by_products):
+        centre._note_write()
+        variance._note_write()
+    else:
         running = centre.detach(), variance.detach()
         moved = running_moments(x.detach(), *running, groups=groups, momentum=float(momentum))
         for old, new in zip(running, moved, strict=True):
             setitem(old, ..., new)
+    return result
 
 
 def batch_norm(
@@ -137,11 +146,10 @@ def batch_norm(
     )
     if not training if use_global_stats is None else use_global_stats:
         return named(_by_running_moments(x, centre, variance, weight, bias, groups), name)
-    if x.size == groups.weight_count:
+    if view[0] == view[3 - channels] == 1:
         # The parameters still get gradients, of zero: other ranks may have larger batches, and wait for them.
         return named(x + standardize(x, weight, bias, groups) * 0, name)
-    _track(x, centre, variance, groups, momentum)
-    return named(standardize(x, weight, bias, groups), name)
+    return named(_tracked(standardize(x, weight, bias, groups), x, centre, variance, groups, momentum), name)
 
 
 def instance_norm(
@@ -169,9 +177,8 @@ def instance_norm(
         raise ValueError("instance_norm needs both running_mean and running_var, or neither and use_input_stats=True.")
     if not use_input_stats:
         return named(_by_running_moments(x, centre, variance, weight, bias, groups), name)
-    if centre is not None:
-        _track(x, centre, variance, groups, momentum)
-    return named(standardize(x, weight, bias, groups), name)
+    result = standardize(x, weight, bias, groups)
+    return named(result if centre is None else _tracked(result, x, centre, variance, groups, momentum), name)
 
 
 def _epsilon_last(function: Callable[..., Tensor]) -> Callable[..., Tensor]:

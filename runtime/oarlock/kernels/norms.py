@@ -1,0 +1,80 @@
+"""The kernels of the normalising ops: which calls they serve, and whether by rows or by channels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy import ascontiguousarray
+
+from . import channel_norms, row_norms
+
+_FLOAT32 = np.dtype(np.float32)
+
+
+def _serves(x: np.ndarray, groups: Any, *vectors: np.ndarray | None) -> bool:
+    shape = (groups.weight_count,)
+    for vector in vectors:
+        if vector is not None and (vector.dtype != _FLOAT32 or vector.shape != shape):
+            return False
+    return x.dtype == _FLOAT32 and x.size > 0
+
+
+def standardize(
+    x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None = None, *, groups: Any, by_products: Any = None
+) -> np.ndarray | None:
+    if not _serves(x, groups, weight, bias):
+        return None
+    bias = np.zeros(len(weight), _FLOAT32) if bias is None else ascontiguousarray(bias)
+    family = row_norms if len(groups.view) == 2 else channel_norms
+    y, statistics = family.forward(x, ascontiguousarray(weight), bias, groups)
+    if by_products is not None:
+        by_products["statistics"] = statistics
+    return y
+
+
+def standardize_backward(
+    wanted: Sequence[bool], into: Sequence[Any], dy: np.ndarray, x: Any, weight: Any, groups: Any, by_products: Any
+) -> tuple[Any, ...] | None:
+    if x is None:  # Only the bias wants a gradient, which is a plain sum.
+        return None
+    count = groups.weight_count
+    weight = np.ones(count, _FLOAT32) if weight is None else ascontiguousarray(weight)
+    dw = np.empty(count, _FLOAT32) if into[1] is None else into[1]
+    db = np.empty(count, _FLOAT32) if len(into) < 3 or into[2] is None else into[2]
+    family = row_norms if len(groups.view) == 2 else channel_norms
+    return family.backward(dy, x, weight, groups, by_products["statistics"], wanted[0], dw, db), dw, db
+
+
+def running_moments(
+    x: np.ndarray, mean: np.ndarray, variance: np.ndarray, *, groups: Any, momentum: float
+) -> list[np.ndarray] | None:
+    if not _serves(x, groups, mean, variance):
+        return None
+    moved = [mean.copy(), variance.copy()]
+    channel_norms.move_towards(channel_norms.moments_of(x, groups), momentum, *moved)
+    return moved
+
+
+def move_running(mean: np.ndarray, variance: np.ndarray, momentum: float, by_products: Any) -> bool:
+    """Do in place what `running_moments` would, from the by-products of `standardize`. False if it cannot."""
+    for array in (mean, variance):
+        if type(array) is not np.ndarray or array.dtype != _FLOAT32 or not array.flags.carray:
+            return False
+    channel_norms.move_towards(by_products["statistics"], momentum, mean, variance)
+    return True
+
+
+def rescale(
+    x: np.ndarray, centre: np.ndarray, scale: np.ndarray, shift: np.ndarray | None = None, *, groups: Any
+) -> np.ndarray | None:
+    return channel_norms.rescale(x, centre, scale, shift, groups) if _serves(x, groups, centre, scale, shift) else None
+
+
+def rescale_backward(
+    wanted: Sequence[bool], _into: Sequence[Any], dy: np.ndarray, x: Any, centre: Any, scale: Any, groups: Any
+) -> list[Any] | None:
+    if not _serves(dy, groups, centre, scale) or (x is not None and x.dtype != _FLOAT32):
+        return None
+    return channel_norms.rescale_backward(dy, x, centre, scale, groups, any(wanted[3:]))
