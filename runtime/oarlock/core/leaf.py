@@ -53,7 +53,7 @@ class Leaf(Node):
     def memory(self) -> Array:
         """The gradient's array, with whatever it holds."""
         if self.array is None:
-            self.array = self._place._namespace.empty(*self.outputs[0])
+            self.array = self._place._empty(*self.outputs[0])
         return self.array
 
     def value(self) -> Array:

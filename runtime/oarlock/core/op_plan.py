@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 Kernel = Callable[..., Any]
 
 LEFTOVERS = "<leftovers>"  # The key, among the saved values, of what only a backward kernel reads.
+# What a backward kernel's parameter stands for.
+TENSOR, VALUE, NOTHING, TENSORS, LEFTOVER = range(5)
 
 
 class Rule(NamedTuple):
@@ -53,7 +55,10 @@ class Plan:
             for rule in rules
         ]
         # The inputs, and their shapes, that were left out or that no wanted rule reads.
-        self.unsaved = {*positions, *(f"{name}_shape" for name in single)} - {*dict(self.tensors), *dict(self.shapes)}
+        unsaved = {*positions, *(f"{name}_shape" for name in single)} - {*dict(self.tensors), *dict(self.shapes)}
+        sources = dict.fromkeys(positions, TENSORS) | dict.fromkeys(single, TENSOR) | dict.fromkeys(unsaved, NOTHING)
+        sources |= {"by_products": LEFTOVER, "out": LEFTOVER}
+        self.backward_reads = [(name, sources.get(name, VALUE)) for name in op.backward_reads]
 
 
 class Plans(dict[tuple[bool, ...], Plan | None]):

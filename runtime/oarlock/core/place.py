@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from . import slots
+from . import memory, slots
 
 Array: TypeAlias = Any
 Namespace: TypeAlias = Any
@@ -29,6 +29,15 @@ class Place:
 
     def _require(self) -> None:
         """Raise if this machine has no such place."""
+
+    def _empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+        """For what every step streams through: parameters, their gradients and an optimizer's state."""
+        return self._namespace.empty(shape, dtype)
+
+    def _zeros(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+        array = self._empty(shape, dtype)
+        array.fill(0)
+        return array
 
     def _to_host(self, array: Array) -> np.ndarray:
         """A NumPy copy of an array that lives here."""
@@ -65,6 +74,9 @@ class CPUPlace(Place):
 
     _device = "cpu"
     _namespace: Namespace = np
+
+    def _empty(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+        return memory.empty(shape, dtype)
 
     def _to_host(self, array: Array) -> np.ndarray:
         return np.array(array, order="C")

@@ -14,7 +14,6 @@ from collections.abc import Collection, Sequence
 from typing import NoReturn
 
 import numpy as np
-
 from oarlock_comm import guard
 from oarlock_comm.transport import Buckets
 
@@ -60,6 +59,7 @@ class Reducer:
         self._parameters = [parameter for _, parameter in parameters]
         self._leaves = [parameter._own_leaf() for parameter in self._parameters]
         self._usage = Usage(self._paths, group.ranks)
+        self._all_used = np.full(len(parameters), USED, np.uint8)
         self._statistics = Statistics(self._parameters)
         self._updates = 0
 
@@ -129,6 +129,7 @@ class Reducer:
             for leaf, start in zip(bucket, starts, strict=False):
                 shape = leaf.outputs[0][0]
                 leaf.move_to(array[start : start + math.prod(shape)].reshape(shape))
+        self._statistics.take_memory(buckets.arrays[len(members) :])
         self._buckets, self._members = buckets, members
         self._bucket_of = {leaf: number for number, bucket in enumerate(members) for leaf in bucket}
         self._outside = [index for index in owned if index not in chosen]
@@ -153,13 +154,18 @@ class Reducer:
     def begin(self, leaves: Collection[Leaf], scopes: Collection[Scope]) -> None:
         self._channel.require_usable()
         self._gain = gain_of(scopes)
-        self._forwards = [scope for scope in scopes if isinstance(scope, Forward) and scope.watcher is self]
-        if all(forward.local for forward in self._forwards) if self._forwards else not self.syncs:
+        self._forwards = []
+        syncs = None
+        for scope in scopes:
+            if scope.watcher is self and isinstance(scope, Forward):
+                self._forwards.append(scope)
+                syncs = syncs or not scope.local
+        if not (self.syncs if syncs is None else syncs):
             return
         buckets = self._buckets
-        if buckets is None or any(self._needs_place(index, leaves) for index in self._outside):
+        if buckets is None or (self._outside and any(self._needs_place(index, leaves) for index in self._outside)):
             buckets = self._lay_out(leaves)
-        self._awaited = [sum([leaf in leaves for leaf in bucket]) for bucket in self._members]
+        self._awaited = [sum(map(leaves.__contains__, bucket)) for bucket in self._members]
         self._started, self._untouched = 0, {}
         self._signature = guard.Signature(self._signature.kind, self._updates)
         self._active = buckets
@@ -167,25 +173,28 @@ class Reducer:
 
     def deliver(self, leaf: Leaf, gradient: Array | None, final: bool) -> None:
         active = self._active
-        if active is not None and not final and self._bucket_of.get(leaf, math.inf) < self._started:
+        if not final and active is not None and self._bucket_of.get(leaf, math.inf) < self._started:
             raise RuntimeError(
                 f"A backward pass inside a hook reached {self._paths[self._leaves.index(leaf)]}, whose gradient "
                 "was already being averaged. Add that loss to the outer one instead."
             )
-        if gradient is not None and self._gain != 1:
+        if self._gain != 1 and gradient is not None:
             gradient = namespace_of(gradient).multiply(gradient, self._gain, out=None if leaf.filled else leaf.memory())
         leaf.add(gradient)
         leaf.unsynced = True
-        if active is not None and final:
-            self._awaited[self._bucket_of[leaf]] -= 1
-            while self._started < len(self._members) and not self._awaited[self._started]:
-                self._start_next(active)
+        if final and active is not None:
+            awaited, bucket = self._awaited, self._bucket_of[leaf]
+            awaited[bucket] -= 1
+            if not awaited[bucket]:
+                while self._started < len(awaited) and not awaited[self._started]:
+                    self._start_next(active)
 
     def _start_next(self, buckets: Buckets) -> None:
         for leaf in self._members[self._started]:
             if not leaf.unsynced:
                 self._untouched[leaf] = leaf.value().copy() if leaf.filled else None
-            leaf.value()  # A gradient that this rank lacks counts as zeros.
+            if not leaf.filled:
+                leaf.value()  # A gradient that this rank lacks counts as zeros.
         self._started += 1
         buckets.start_next()
 
@@ -195,16 +204,16 @@ class Reducer:
             return
         while self._started < len(self._members):
             self._start_next(buckets)
-        for _ in range(self._statistics.send(buckets.arrays)):
-            buckets.start_next()
+        self._statistics.send(buckets)
         table = self._channel.finish(buckets, self._signature, self._statuses())
         self._active = None
-        self._statistics.receive(buckets.arrays)
+        self._statistics.receive()
 
         for leaf, used in zip(self._leaves, self._usage.used_anywhere(table), strict=True):
             if used and leaf in self._bucket_of:
                 leaf.exists, leaf.unsynced = True, False
-                leaf.note_write()
+                if leaf._loan is not None:
+                    leaf.note_write()
             elif leaf in self._untouched:
                 leaf.restore(self._untouched[leaf])
         self._untouched = {}
@@ -213,11 +222,12 @@ class Reducer:
 
     def _statuses(self) -> np.ndarray:
         statuses = [USED if leaf.unsynced and leaf.watcher is self else IDLE for leaf in self._leaves]
-        if IDLE in statuses:
-            masks = [forward.frozen for forward in self._forwards] or [self.frozen()]
-            for index, frozen in enumerate(zip(*masks, strict=True)):
-                if statuses[index] == IDLE and all(frozen):
-                    statuses[index] = FROZEN
+        if IDLE not in statuses:
+            return self._all_used
+        masks = [forward.frozen for forward in self._forwards] or [self.frozen()]
+        for index, frozen in enumerate(zip(*masks, strict=True)):
+            if statuses[index] == IDLE and all(frozen):
+                statuses[index] = FROZEN
         return np.frombuffer(bytearray(statuses), np.uint8)
 
     def abandon(self) -> None:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
-from oarlock_comm.transport import BucketSpec
+from oarlock_comm.transport import Buckets, BucketSpec
 
 from ..core.dtypes import float64
 from ..core.place import Array, Place
@@ -17,6 +18,7 @@ class Statistics:
     def __init__(self, parameters: Sequence[Tensor]) -> None:
         self._tensors = [parameter for parameter in parameters if getattr(parameter, "_is_running_statistic", False)]
         self._groups: dict[Place, list[Tensor]] = {}
+        self._seats: list[tuple[Tensor, Array]] = []  # Each statistic, and its part of a bucket.
 
     def lay_out(self) -> list[BucketSpec]:
         self._groups = {}
@@ -24,19 +26,22 @@ class Statistics:
             self._groups.setdefault(tensor.place, []).append(tensor)
         return [(float64, sum(t.size for t in group), place._namespace) for place, group in self._groups.items()]
 
-    def _buckets(self, arrays: Sequence[Array]) -> zip[tuple[tuple[Place, list[Tensor]], Array]]:
-        return zip(self._groups.items(), arrays[len(arrays) - len(self._groups) :], strict=True)
+    def take_memory(self, arrays: Sequence[Array]) -> None:
+        """`arrays` are the buckets that `lay_out` asked for."""
+        self._seats = []
+        for group, array in zip(self._groups.values(), arrays, strict=True):
+            starts = itertools.accumulate((tensor.size for tensor in group), initial=0)
+            for tensor, start in zip(group, starts, strict=False):
+                self._seats.append((tensor, array[start : start + tensor.size].reshape(tensor._data.shape)))
 
-    def send(self, arrays: Sequence[Array]) -> int:
-        """Copy the statistics into the last of `arrays`, and return how many of those that took."""
-        for (place, group), array in self._buckets(arrays):
-            array[...] = place._namespace.concatenate([tensor._data.ravel() for tensor in group])
-        return len(self._groups)
+    def send(self, buckets: Buckets) -> None:
+        """Start the last of `buckets`, which are these."""
+        for tensor, seat in self._seats:
+            seat[...] = tensor._data
+        for _ in self._groups:
+            buckets.start_next()
 
-    def receive(self, arrays: Sequence[Array]) -> None:
+    def receive(self) -> None:
         """No version changes: a statistic that differs between ranks has been written since its last use anyway."""
-        for (_, group), array in self._buckets(arrays):
-            start = 0
-            for tensor in group:
-                tensor._data[...] = array[start : start + tensor.size].reshape(tensor._data.shape)
-                start += tensor.size
+        for tensor, seat in self._seats:
+            tensor._data[...] = seat

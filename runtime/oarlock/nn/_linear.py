@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ..autograd import no_grad
 from ..core.dtypes import DTypeLike
 from ..core.place import Place
@@ -12,12 +14,16 @@ from ..ops.in_place import setitem
 from ..ops.keywords import keywords
 from ..ops.products import linear
 from ._layer import Layer
+from ._members import Member
 from ._parameter import AttrLike, Parameter
 from ._stateless import alias_of, described
 
 
 class Linear(Layer):
     """`x @ weight + bias`, with a weight of shape [in_features, out_features]. `bias_attr=False` drops the bias."""
+
+    weight: Any = Member("_parameters")
+    bias: Any = Member("_parameters")
 
     def __init__(
         self,

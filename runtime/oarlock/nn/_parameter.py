@@ -122,7 +122,7 @@ def make_parameter(
     if any(length < 0 for length in lengths):
         raise ValueError(f"A parameter of {owner} cannot have the shape {list(lengths)}. Lengths are 0 or more.")
 
-    parameter = cast(Parameter, wrap(constant(lengths, 0, as_dtype(dtype), as_place(device))._data, Parameter))
+    parameter = cast(Parameter, wrap(as_place(device)._zeros(lengths, as_dtype(dtype)), Parameter))
     parameter.name = wanted.name or names.generate(f"{owner}.{'b' if is_bias else 'w'}")
     usual = XavierUniform() if is_floating(parameter.dtype) and not is_bias else Constant(0)
     fill = wanted.initializer or global_initializer(is_bias) or default or usual

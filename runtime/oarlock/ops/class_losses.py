@@ -141,7 +141,8 @@ def cross_entropy(
     check_reduction(reduction)
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"label_smoothing is a share from 0 to 1, not {label_smoothing}.")
-    if not (require_tensor(input, "cross_entropy").ndim and is_floating(input.dtype)):
+    data = require_tensor(input, "cross_entropy")._data
+    if not (data.ndim and is_floating(data.dtype)):
         raise TypeError(f"cross_entropy needs float scores with an axis of classes, not {input._spec()}.")
     require_tensor(label, "cross_entropy")
     scores = input if axis == -1 else move_axis(input, axis, -1)
@@ -149,7 +150,7 @@ def cross_entropy(
     ids = None if label_is_soft else _labels_for(scores, label, axis, ignore_index, "cross_entropy")
 
     if ids is not None and use_softmax and weight is None and not label_smoothing:
-        if scores.ndim != 2:
+        if data.ndim != 2:
             rows = math.prod(ids.shape)
             scores, ids = with_shape(scores, (rows, scores.shape[-1])), with_shape(ids, (rows,))
         loss = _softmax_cross_entropy(scores, ids, ignore_index=int(ignore_index), reduction=reduction)

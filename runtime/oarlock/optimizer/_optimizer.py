@@ -316,7 +316,7 @@ class Optimizer:
             entry.master_version = None  # The parameter's array may have been replaced, which no version counts.
         for (place, dtype), members in fresh.items():
             sizes = [-(-entry.parameter.size // _ALIGNMENT) * _ALIGNMENT for entry in members]
-            block, start = place._namespace.zeros((len(self._slots), sum(sizes)), dtype), 0
+            block, start = place._zeros((len(self._slots), sum(sizes)), dtype), 0
             for entry, size in zip(members, sizes, strict=True):
                 weight = entry.parameter._data
                 entry.state = [row[start : start + weight.size].reshape(weight.shape) for row in block]
