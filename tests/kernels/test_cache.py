@@ -1,0 +1,78 @@
+"""Compiled functions on disk."""
+
+import os
+import platform
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from oarlock_comm import jit_cache
+from oarlock_comm.jit import compiled, inlined
+
+from ..support import run
+
+PROGRAM = """
+from numba.core import event
+from oarlock_comm.jit import compiled
+from oarlock_parts import part
+
+@compiled()
+def whole(x):
+    return part(x) + 1
+
+with event.install_recorder("numba:compile") as recorder:
+    print(whole(10), "compiled" if recorder.buffer else "loaded")
+"""
+PARTS = "from oarlock_comm.jit import inlined\nFACTOR = {}\n@inlined\ndef part(x):\n    return x * FACTOR\n"
+
+
+@pytest.fixture
+def start(tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAM)
+    (tmp_path / "oarlock_parts.py").write_text(PARTS.format(2))
+
+    def start(**settings):
+        job = run(sys.executable, "-B", tmp_path / "program.py", env={"NUMBA_CACHE_DIR": str(tmp_path)} | settings)
+        assert job.returncode == 0, job.stderr
+        return job
+
+    return start
+
+
+def test_of_many_at_once_one_compiles_and_a_damaged_or_outdated_file_is_not_used(start, tmp_path):
+    with ThreadPoolExecutor() as pool:
+        jobs = list(pool.map(lambda _: start(), range(3)))
+    assert sorted(job.stdout for job in jobs) == ["21 compiled\n", "21 loaded\n", "21 loaded\n"]
+    assert all(str(tmp_path) in job.stderr and "compiling" in job.stderr for job in jobs if "compiled" in job.stdout)
+    [file] = (tmp_path / "oarlock").iterdir()
+    assert start().stderr == ""
+
+    file.write_bytes(file.read_bytes()[:-9])
+    assert start().stdout == "21 compiled\n"
+    (tmp_path / "oarlock_parts.py").write_text(PARTS.format(3))
+    assert start().stdout == "31 compiled\n"
+
+
+@pytest.mark.skipif("x86" not in platform.machine(), reason="names an x86 processor")
+def test_different_processors_share_a_folder(start):
+    older = {"NUMBA_CPU_NAME": "nehalem", "NUMBA_CPU_FEATURES": ""}
+    assert [start(**cpu).stdout for cpu in ({}, older, {})] == ["21 compiled\n", "21 compiled\n", "21 loaded\n"]
+
+
+def test_an_unwritable_folder_gives_way_to_a_private_temporary_one(start, tmp_path):
+    settings = {"NUMBA_CACHE_DIR": str(tmp_path / "program.py"), "TMPDIR": str(tmp_path)}
+    assert [start(**settings).stdout for _ in range(2)] == ["21 compiled\n", "21 loaded\n"]
+    (tmp_path / f"oarlock-kernels-{os.getuid()}").chmod(0o777)
+    job = start(**settings)
+    assert job.stdout == "21 compiled\n" and "set NUMBA_CACHE_DIR" in job.stderr
+
+
+def test_closures_of_one_function_differ():
+    def scaling(factor):
+        part = inlined(lambda x: x * factor)
+        return compiled()(lambda x: part(x))
+
+    digests = [jit_cache.fingerprint(scaling(factor))[0] for factor in (2, 3, 2)]
+    assert digests[0] == digests[2] != digests[1]
+    assert [scaling(factor)(5) for factor in (2, 3)] == [10, 15]
