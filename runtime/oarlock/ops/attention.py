@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import math
-
-from ..core.dtypes import DType, DTypeLike, as_dtype, bool_, is_floating, is_half
-from ..core.place import Place
+from ..core.dtypes import DTypeLike, as_dtype, bool_, float32, is_floating, is_half
+from ..core.mode import mode
+from ..core.op import REGISTRY
 from ..core.tensor import Tensor, require_tensor
 from . import reductions
-from .activations import softmax
+from .attention_weights import Attending, as_bias, attend_in_blocks, gather_values, unless_blind, weigh
 from .casting import astype, named, require_one_dtype, widened
-from .creation import as_scalar, constant, positions
+from .creation import as_scalar, positions
 from .dropout import dropout
+from .fusing import can_fuse
 from .layouts import as_result
-from .logic import where
-from .products import matmul
-from .shapes import expand, squeeze, transpose, unsqueeze, with_shape
+from .shapes import squeeze, transpose, unsqueeze
 
 __all__ = ["scaled_dot_product_attention", "sequence_mask"]
 
@@ -35,15 +33,6 @@ def sequence_mask(
     if is_floating(lengths.dtype):
         steps = astype(steps, lengths.dtype)
     return named(astype(steps < unsqueeze(lengths, -1), as_dtype(dtype)), name)
-
-
-def _as_bias(allowed: Tensor, dtype: DType) -> Tensor:
-    return where(allowed, constant((), 0, dtype, allowed.place), -math.inf)
-
-
-def causal_bias(queries: int, keys: int, dtype: DType, place: Place) -> Tensor:
-    """A matrix that is 0 where query i may see key j, which is for j <= i, and -inf elsewhere."""
-    return _as_bias(positions(keys, place) <= unsqueeze(positions(queries, place), 1), dtype)
 
 
 def swap_heads_and_steps(x: Tensor) -> Tensor:
@@ -83,14 +72,6 @@ def _check_attention(caller: str, query: Tensor, key: Tensor, value: Tensor, bia
         )
 
 
-def _with_heads(x: Tensor, heads: int) -> Tensor:
-    """Repeat each head for the group of query heads that shares it."""
-    batch, groups, *rest = x.shape
-    if groups == heads:
-        return x
-    return with_shape(expand(unsqueeze(x, 2), [batch, groups, heads // groups, *rest]), [batch, heads, *rest])
-
-
 def attend(
     caller: str,
     query: Tensor,
@@ -109,25 +90,22 @@ def attend(
     gets zeros. Scores and weights are kept in at least float32.
     """
     _check_attention(caller, query, key, value, bias)
-    _, heads, queries, width = query.shape
-    factor = max(width, 1) ** -0.5 if scale is None else scale
-    scores = widened(matmul(widened(query) * factor, _with_heads(widened(key), heads), transpose_y=True))
-    order = causal_bias(queries, key.shape[2], scores.dtype, scores.place) if causal else None
-    blind = None
-    if bias is not None:
-        bias = astype(bias, scores.dtype) if order is None else astype(bias, scores.dtype) + order
-        # Found on the bias, which is seldom as large as the scores. Softmax would give such a row NaN.
-        blind = reductions.all(bias <= -math.inf, -1, keepdim=True)
-        scores = scores + where(blind, 0, bias)
-    elif order is not None:
-        scores = scores + order
-    weights = dropout(softmax(scores), dropout_p)
+    _, heads, _, width = query.shape
+    how = Attending(bool(causal), float(max(width, 1) ** -0.5 if scale is None else scale), float(dropout_p))
+    if can_fuse(query) and not need_weights:
+        if mode.autocast is not None:  # As the factors of any product, but not the bias: -1e9 would become -inf.
+            query, key, value = mode.autocast(REGISTRY["matmul"], (query, key, value))
+        if bias is not None and not is_half(bias.dtype):
+            bias = astype(bias, float32)
+        return attend_in_blocks(query, key, value, bias, how), None
 
-    def finished(x: Tensor) -> Tensor:
-        x = x if blind is None else where(blind, 0, x)
+    def rounded(x: Tensor) -> Tensor:
         return astype(x, query.dtype) if is_half(query.dtype) else x
 
-    return finished(matmul(weights, _with_heads(widened(value), heads))), finished(weights) if need_weights else None
+    weights, blind = weigh(query, key, bias, how)
+    weights = dropout(weights, dropout_p)
+    result = rounded(gather_values(weights, blind, value, heads))
+    return result, rounded(unless_blind(blind, weights)) if need_weights else None
 
 
 def scaled_dot_product_attention(
@@ -148,6 +126,9 @@ def scaled_dot_product_attention(
     The batch axis may be left out. A bool mask is true where attention is allowed, and `is_causal` further hides
     from query i the keys after i. A query that may see no key gets zeros. With `enable_gqa`, neighbouring query
     heads may share one head of the key and the value. `scale` is 1 / sqrt(features) unless given.
+
+    A mask hides weights, not NaN or infinity: one in a hidden key or value spreads as the formula says, so pad with
+    finite numbers. On the CPU the matrix of scores is never held whole, except for float64 and for such inputs.
     """
     caller = "scaled_dot_product_attention"
     inputs = [require_tensor(x, caller) for x in (query, key, value)]
@@ -167,7 +148,7 @@ def scaled_dot_product_attention(
     if attn_mask is not None and not is_floating(require_tensor(attn_mask, caller).dtype):
         if attn_mask.dtype != bool_:
             raise TypeError(f"{caller} takes a mask of bools or floats, not {attn_mask._spec()}. Use astype('bool').")
-        attn_mask = _as_bias(attn_mask, query.dtype if is_floating(query.dtype) else as_dtype(None))
+        attn_mask = as_bias(attn_mask, query.dtype if is_floating(query.dtype) else as_dtype(None))
 
     is_batch = query.ndim == 4
     query, key, value = (swap_heads_and_steps(x if is_batch else unsqueeze(x, 0)) for x in inputs)

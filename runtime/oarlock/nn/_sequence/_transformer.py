@@ -8,7 +8,7 @@ from typing import Any
 from ...core.dtypes import as_dtype
 from ...core.place import as_place
 from ...core.tensor import Tensor, require_tensor
-from ...ops.attention import causal_bias
+from ...ops.attention_weights import causal_bias
 from ...ops.creation import as_scalar
 from .._containers import LayerList
 from .._layer import Layer
