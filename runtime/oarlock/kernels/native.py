@@ -114,6 +114,16 @@ def address(_typing: Any, start: Any) -> Any:
     return types.intp(start), lambda _context, builder, _signature, args: builder.ptrtoint(args[0], cgutils.intp_t)
 
 
+def keep_rolled(back_edge: Any) -> None:
+    """Ask LLVM not to unroll the loop that this branch closes."""
+    from llvmlite import ir
+
+    module = back_edge.module
+    loop = ir.MDValue(module, [], str(len(module.metadata)))  # It must refer to itself.
+    loop.operands = (loop, module.add_metadata(["llvm.loop.unroll.disable"]))
+    back_edge.set_metadata("llvm.loop", loop)
+
+
 def emit_prefetch(builder: Any, location: Any, cache_level: int) -> None:
     from llvmlite import ir
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from oarlock_comm.jit import inlined, intrinsic, linked
 
 from . import simd
-from .native import call, emit_prefetch
+from .native import call, emit_prefetch, keep_rolled
 
 ADD = 1  # In place of a bias: add the product to what C holds.
 _ITEM, _LINE = 4, 64  # Bytes.
@@ -25,6 +25,11 @@ _SHORT = 4  # The rows of a second form of the widest tile, so that few are wast
 def _tile_rows() -> list[int]:
     """The rows of a tile that is 1, 2, ... vectors wide. Its sums and a row of B stay in registers."""
     return [8, 8, 8, 6] if simd.host().registers == 32 else [8, 6]
+
+
+def tile_height(columns: int) -> int:
+    """The rows that a product of so many columns takes at a time."""
+    return _tile_rows()[(min(columns, panel_width()) * _ITEM - 1) // simd.host().vector_bytes]
 
 
 def panel_width() -> int:
@@ -124,12 +129,13 @@ class _Tile:
         from numba.core import cgutils
 
         builder, product = self.builder, self.product
+        ahead = cgutils.alloca_once_value(builder, product.ahead)
         with cgutils.for_range(builder, product.runs) as run:
             [a_run] = self.offsets(product.a_runs, self.word(0), [run.index])
             b = self.floats(product.b, self.left, *self.offsets(product.b_runs, self.word(0), [run.index]))
             with cgutils.for_range(builder, product.depth) as term:
-                if self.vectors == len(_tile_rows()):  # The others have no register to spare.
-                    emit_prefetch(builder, self.floats(product.ahead, builder.mul(term.index, product.pace)), 2)
+                emit_prefetch(builder, self.floats(builder.load(ahead)), cache_level=2)
+                builder.store(builder.add(builder.load(ahead), product.pace), ahead)
                 right = self.load_row(self.shifted(b, builder.mul(term.index, product.b_term)), mask)
                 offset = builder.add(a_run, builder.mul(term.index, product.a_term))
                 for start, sums in zip(a, self.sums, strict=True):
@@ -137,6 +143,8 @@ class _Tile:
                     for factor, total in zip(right, sums, strict=True):
                         name = f"llvm.fmuladd.v{self.lanes}f32"
                         builder.store(call(builder, name, self.vector, left, factor, builder.load(total)), total)
+                body = builder.block
+            keep_rolled(body.terminator)  # A second copy of the pointers would not fit the registers.
 
     def finish(self, c: list[Any], mask: Any) -> None:
         builder, addend = self.builder, self.product.addend
@@ -189,14 +197,21 @@ def _multiply(
     a: int, a_row: int, a_rows: int, a_runs: int, a_term: int,
     b: int, b_runs: int, b_term: int,
     c: int, c_row: int, c_rows: int,
-    addend: int, ahead: int, pace: int,
+    addend: int, ahead: int, pace: int, other: int, other_pace: int,
 ) -> None:
+    if not pace:  # Prefetching from no page would walk the page tables each time.
+        ahead = b
+    takes_turns = other_pace != 0
+    if takes_turns:
+        pace, other_pace = 2 * pace, 2 * other_pace
     for left in range(0, columns, panel()):
         top = 0
         while top < rows:
             operands = (a, a_row, a_rows, a_runs, a_term, b, b_runs, b_term, c, c_row, c_rows)
             top += _tile((rows, columns, runs, depth, *operands, addend, ahead, pace), top, left)
-            ahead += depth * pace * _ITEM
+            ahead += runs * depth * pace
+            if takes_turns:
+                ahead, pace, other, other_pace = other, other_pace, ahead, pace
 # fmt: on
 
 
@@ -208,16 +223,18 @@ def multiply(shape: Any, a: Any, b: Any, c: Any, addend: Any, ahead: Any = (0, 0
     `addend` is 0, ADD, or a pointer to a bias for each column. `ahead` is (pointer, pace): memory to prefetch
     meanwhile, advancing by the pace for each term of each tile.
     """
-    _multiply((shape[0], shape[1], 1, shape[2], a[0], a[1], 0, 0, a[2], b[0], 0, b[1], *c, 0, addend, *ahead))
+    operands = (a[0], a[1], 0, 0, a[2], b[0], 0, b[1], *c, 0)
+    _multiply((shape[0], shape[1], 1, shape[2], *operands, addend, ahead[0], ahead[1] * _ITEM, 0, 0))
 
 
 @inlined
-def multiply_runs(shape: Any, a: Any, b: Any, c: Any, addend: Any) -> None:
+def multiply_runs(shape: Any, a: Any, b: Any, c: Any, addend: Any, ahead: Any) -> None:
     """The same where the terms come in runs, for `shape` = (rows, columns, runs, depth of each run).
 
     A[i, run, k] is `start[rows[i] + runs[run] + k * term]`, for `a` = (start, row, rows, runs, term).
     B[run, k, j] is `start[runs[run] + k * term + j]`, for `b` = (start, runs, term).
     C[i, j] is `start[rows[i] + j]`, for `c` = (start, row, rows).
     The tables are pointers to int64. With 0 for a table of rows, row i starts at `i * row`.
+    `ahead` is (address, pace, address, pace): two streams to prefetch, here with paces in bytes.
     """
-    _multiply((*shape, *a, *b, *c, addend, 0, 0))
+    _multiply((*shape, *a, *b, *c, addend, *ahead))

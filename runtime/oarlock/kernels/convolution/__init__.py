@@ -59,7 +59,7 @@ def _sweep(source: np.ndarray, weight: np.ndarray, bias: np.ndarray, geometry: A
     target = memory.empty((len(source), *lengths, filters * geometry.groups), _FLOAT)
     tasks = plan.blocks * plan.layout.groups * plan.layout.panels
     arrays = channels_last(source, plan.margins), packed, bias.ravel(), target.ravel(), _tables(plan)
-    sweeps.convolve[plan.is_depthwise](tasks, plan.work, plan.grid, plan.layout, plan.pieces, *arrays)
+    sweeps.convolve[plan.is_depthwise](tasks, plan.work, plan.grid, plan.layout, plan.paces, plan.pieces, *arrays)
     return _channels_first(target)
 
 
@@ -106,7 +106,7 @@ def weight_gradient(pull: np.ndarray, x: np.ndarray, into: np.ndarray | None = N
     tasks = plan.parts * layout.groups * layout.panels * layout.chunks
     scratch = memory.scratch(layout.taps * layout.depth * layout.width, _FLOAT)
     arrays = channels_last(x, plan.margins), channels_last(pull), parts, scratch, _tables(plan)
-    sweeps.correlate[plan.is_depthwise](tasks, plan.work, plan.grid, layout, plan.pieces, *arrays)
+    sweeps.correlate[plan.is_depthwise](tasks, plan.work, plan.grid, layout, plan.paces, plan.pieces, *arrays)
     if plan.parts > 1:
         np.add.reduce(parts, 0, out=result.reshape(-1))
     # A value of `pull` that is not finite shows in every channel of its filter.

@@ -4,24 +4,37 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from oarlock_comm.jit import inlined, intrinsic, linked
 
 from .. import simd
-from ..native import call
+from ..native import call, emit_prefetch, keep_rolled, pointer
 from ..tiles import ADD
 
-_TALL, _SHORT = 9, 3  # The rows of the two tiles.
-_ITEM = 4  # Bytes.
+TALL, _SHORT = 9, 3  # The rows of the two tiles.
+_ITEM, _LINE = 4, 64  # Bytes.
 
 
 def _emit_tile(builder: Any, product: Any, top: Any, height: int) -> None:
     from llvmlite import ir
     from numba.core import cgutils
 
-    rows, columns, runs, depth, a, a_rows, a_runs, a_term, b, b_runs, b_term, c, c_rows, addend = product
+    rows, columns, runs, depth, a, a_rows, a_runs, a_term, b, b_runs, b_term, c, c_rows, addend, *streams = product
     word, lanes = top.type, simd.host().vector_bytes // _ITEM
     vector = ir.VectorType(ir.FloatType(), lanes)
     sums = [cgutils.alloca_once(builder, vector) for _ in range(height)]
+
+    aheads, paces = [cgutils.alloca_once_value(builder, start) for start in streams[::2]], streams[1::2]
+
+    def emit_prefetches() -> None:
+        for ahead, pace in zip(aheads, paces, strict=True):
+            start = builder.load(ahead)
+            builder.store(builder.add(start, pace), ahead)
+            with cgutils.for_range_slice(builder, start, builder.load(ahead), word(_LINE)) as (line, _):
+                emit_prefetch(builder, at(line), cache_level=2)
+                body = builder.block
+            keep_rolled(body.terminator)
 
     def at(start: Any, *offsets: Any) -> Any:
         location = builder.inttoptr(start, vector.element.as_pointer()) if start.type == word else start
@@ -43,11 +56,14 @@ def _emit_tile(builder: Any, product: Any, top: Any, height: int) -> None:
         with cgutils.for_range(builder, runs) as run:
             a_run, b_run = builder.add(left, entry(a_runs, run.index)), at(b, left, entry(b_runs, run.index))
             with cgutils.for_range(builder, depth) as term:
+                emit_prefetches()
                 right = simd.emit_load(builder, at(b_run, builder.mul(term.index, b_term)), vector, mask)
                 offset = builder.add(a_run, builder.mul(term.index, a_term))
                 for start, total in zip(a_starts, sums, strict=True):
                     factors = simd.emit_load(builder, at(start, offset), vector, mask), right
                     builder.store(call(builder, f"llvm.fmuladd.v{lanes}f32", vector, *factors, builder.load(total)), total)
+                body = builder.block
+            keep_rolled(body.terminator)
         targets, adds = [at(c, entry(c_rows, row), left) for row in numbers], builder.icmp_signed("==", addend, word(ADD))
         with builder.if_then(builder.icmp_signed("!=", addend, word(0))):
             for target, total in zip(targets, sums, strict=True):
@@ -73,10 +89,10 @@ def _tile(_typing: Any, product: Any, top: Any) -> Any:
         fields, word = cgutils.unpack_tuple(builder, args[0]), args[1].type
         is_tall = builder.icmp_signed(">", builder.sub(fields[0], args[1]), word(_SHORT))
         with builder.if_else(is_tall) as branches:
-            for branch, height in zip(branches, (_TALL, _SHORT), strict=True):
+            for branch, height in zip(branches, (TALL, _SHORT), strict=True):
                 with branch:
                     _emit_tile(builder, fields, args[1], height)
-        return builder.select(is_tall, word(_TALL), word(_SHORT))
+        return builder.select(is_tall, word(TALL), word(_SHORT))
 
     return types.intp(product, types.intp), generate
 
@@ -88,14 +104,18 @@ def _multiply(
     a: int, a_rows: int, a_runs: int, a_term: int,
     b: int, b_runs: int, b_term: int,
     c: int, c_rows: int, addend: int,
+    ahead: int, pace: int, other: int, other_pace: int,
 ) -> None:
     top = 0
     while top < rows:
-        top += _tile((rows, columns, runs, depth, a, a_rows, a_runs, a_term, b, b_runs, b_term, c, c_rows, addend), top)
+        operands = (a, a_rows, a_runs, a_term, b, b_runs, b_term, c, c_rows)
+        top += _tile((rows, columns, runs, depth, *operands, addend, ahead, pace, other, other_pace), top)
+        terms = runs * depth * -(-columns // simd.lanes(pointer(a, np.float32(0))))
+        ahead, other = ahead + terms * pace, other + terms * other_pace
 # fmt: on
 
 
 @inlined
-def multiply_channels(shape: Any, a: Any, b: Any, c: Any, addend: Any) -> None:
+def multiply_channels(shape: Any, a: Any, b: Any, c: Any, addend: Any, ahead: Any) -> None:
     """As `tiles.multiply_runs` with all of its tables, but column j finds its A at `start + j`."""
-    _multiply((*shape, a[0], a[2], a[3], a[4], *b, c[0], c[2], addend))
+    _multiply((*shape, a[0], a[2], a[3], a[4], *b, c[0], c[2], addend, *ahead))

@@ -10,23 +10,25 @@ import numpy as np
 
 from ...core.graph import Shape
 from .. import simd
-from ..tiles import panel_width
+from ..tiles import panel_width, tile_height
+from .channelwise import TALL
 from .windows import AXES, Axis, Grid, grid_of, records, tap_order
 import os
 _E=lambda n,d:int(os.environ.get(n,d))
 
+_ITEM = 4  # Bytes.
 _LINE = 16  # Elements in a cache line.
 FEW_CHANNELS = 8  # Fewer do not fill the rows of a tile, unless the taps are taken together.
 _MOST_PIECES = 64  # More are too thin to fill tiles.
 _PANEL = _E("PANEL",80 << 10)  # Elements of the weight that a block of pixels is multiplied with at a time, in the second-level cache.
-_BLOCK = _E("BLOCK",96 << 10)  # Elements of such a block.
+_BLOCK = _E("BLOCK",32 << 10)  # Elements of such a block.
 _FEWEST_CELLS, _MOST_CELLS = 48, _E("MC",1024)
 _TASKS_PER_THREAD = 4
 _GRADIENT_ROWS = _E("GR",288)  # Of the panel of the weight's gradient that a task sums.
 _GRADIENT_CELLS = _E("GC",256)  # The terms that it adds at a time.
 _GRADIENT_TASKS = 64  # The order of the sums depends on it, so it cannot follow the threads.
 _CELLS_IN_PART = _E("CP",512)  # Fewer do not pay for storing and adding a partial sum.
-_CHANNELWISE_BLOCK = _E("CB",4 << 10)
+_GRADIENT_BLOCK = _E("GB",24 << 10)
 
 
 class Layout(NamedTuple):
@@ -47,9 +49,19 @@ class Layout(NamedTuple):
     source_pixel: int
 
 
+class Paces(NamedTuple):
+    """How fast to prefetch what comes after a block, in bytes for each term of a tile."""
+
+    tiles: float  # For each row of a product.
+    source: int
+    other: int  # The weight if it is large, or else the target.
+    share: int  # Bytes of the source for each panel.
+
+
 class Plan(NamedTuple):
     grid: Grid
     layout: Layout
+    paces: Paces
     pieces: np.ndarray
     order: np.ndarray  # See `tap_order`.
     margins: tuple[tuple[int, int], ...] | None  # Zeros to put around the source first.
@@ -94,6 +106,16 @@ def _axes(batch: int, geometry: Any, is_transposed: bool, must_pad: bool) -> tup
     return batch, axes, None
 
 
+def _paces(layout: Layout, is_depthwise: bool, products: float, source: float, other: float) -> Paces:
+    """To fetch so many elements of the two streams during so many products of a channel with a panel."""
+    lanes = simd.host().vector_bytes // _ITEM
+    tiles = -(-layout.columns // lanes) / TALL if is_depthwise else -(-layout.width // panel_width()) / tile_height(layout.width)
+    # A dense tile fetches one line for each term, from each stream in turn.
+    fastest = math.inf if is_depthwise else _LINE * _ITEM // (2 if other else 1)
+    paces = [int(min(fastest, math.ceil(_E("PF",1)*elements * _ITEM / max(1, products * tiles)))) for elements in (source, other)]
+    return Paces(tiles, paces[0], paces[1], int(source) * _ITEM)
+
+
 def _plan(batch: int, axes: list[Axis], margins: Any, layout: Layout, cells: int, pieces: list[int]) -> Plan:
     grid, largest = grid_of(batch, axes, cells)
     is_depthwise = layout.source_pixel != layout.groups * layout.channels
@@ -101,6 +123,7 @@ def _plan(batch: int, axes: list[Axis], margins: Any, layout: Layout, cells: int
     return Plan(
         grid,
         layout,
+        Paces(0.0, 0, 0, 0),
         np.array(pieces, np.int64),
         np.array(tap_order(axes), np.int64),
         margins,
@@ -110,6 +133,19 @@ def _plan(batch: int, axes: list[Axis], margins: Any, layout: Layout, cells: int
         max(largest, layout.taps * layout.depth) + _LINE,
         products // (4 if is_depthwise else 16),
     )
+
+
+def _in_block(plan: Plan, axes: list[Axis]) -> tuple[float, float, float]:
+    """The meetings of a cell and a tap in a mean block, and its elements of source and target that are worth fetching."""
+    layout, images = plan.layout, plan.grid.cells[0] / plan.blocks
+    meetings = images * math.prod(sum(tap.end - tap.first for tap in axis.taps) for axis in axes)
+    sources = images * math.prod(axis.sources for axis in axes)
+    if images < 1:  # The windows of the next block reach further.
+        sources += axes[1].taps[-1].offset * axes[2].sources
+    if any(len(axis.taps) < axis.source_step for axis in axes):
+        sources = 0
+    targets = images * math.prod(axis.targets for axis in axes)
+    return meetings, sources * layout.source_pixel, targets * layout.groups * layout.columns
 
 
 @functools.lru_cache(1024)
@@ -122,26 +158,40 @@ def for_sweep(batch: int, channels: int, columns: int, geometry: Any, is_transpo
     spans = [axis.spans_by_pixel() for axis in axes]
     pieces = records(axes, spans, layout.source_pixel, layout.depth * layout.width, joins)
 
+    panels, panel = layout.groups * layout.panels, layout.taps * layout.depth * layout.width
+    weight_stays = panels * layout.chunks * panel <= _PANEL
     in_cell = layout.source_pixel * math.prod(min(axis.source_step, len(axis.taps)) for axis in axes)
-    in_cell += layout.width * math.prod(axis.target_step for axis in axes)
-    cells = min(_MOST_CELLS, max(_BLOCK // in_cell, _FEWEST_CELLS if is_depthwise else 4 * _FEWEST_CELLS))
+    in_cell += layout.groups * layout.columns * math.prod(axis.target_step for axis in axes)
+    cells = min(_MOST_CELLS, max(_BLOCK // in_cell, _FEWEST_CELLS if weight_stays else _E("BC",4) * _FEWEST_CELLS))
     if threads > 1:
-        total = batch * math.prod(axis.cells() for axis in axes) * layout.groups * layout.panels
+        total = batch * math.prod(axis.cells() for axis in axes) * panels
         cells = min(cells, max(_FEWEST_CELLS, total // (threads * _TASKS_PER_THREAD)))
-    return _plan(batch, axes, margins, layout, cells, pieces)
+    plan = _plan(batch, axes, margins, layout, cells, pieces)
+
+    meetings, sources, targets = _in_block(plan, axes)
+    other = targets if is_depthwise else 0 if weight_stays else layout.chunks * panel
+    sources = sources / panels if sources <= _PANEL else 0
+    return plan._replace(paces=_paces(layout, is_depthwise, meetings * channels, sources, other))
 
 
 @functools.lru_cache(1024)
 def for_weight_gradient(batch: int, channels: int, columns: int, geometry: Any) -> Plan:
-    is_depthwise = _is_depthwise(geometry.groups, channels, columns)
+    is_depthwise, taps = _is_depthwise(geometry.groups, channels, columns), math.prod(geometry.size)
     # What an output that reads only padding would bring could not be seen in the result. See `weight_gradient`.
     is_any_blind = any(not span.taps for axis in _axes(batch, geometry, False, False)[1] for span in axis.spans_by_pixel())
     batch, axes, margins = _axes(batch, geometry, False, is_any_blind or (channels < FEW_CHANNELS and not is_depthwise))
-    layout = _layout(geometry.groups, channels, columns, math.prod(geometry.size), _GRADIENT_ROWS)
+    layout = _layout(geometry.groups, channels, columns, taps, _GRADIENT_ROWS)
+    if not is_depthwise and taps * channels * columns <= _E("SW",8192):  # Memory sets the pace, so read it once.
+        layout = layout._replace(panels=1, width=columns + -columns % min(layout.width, _LINE), chunks=1, depth=channels)
     spans = [axis.spans_by_pixel() if is_depthwise else axis.spans_by_tap() for axis in axes]
     pieces = records(axes, spans, layout.source_pixel, layout.width, False)
 
-    cells = max(_CHANNELWISE_BLOCK // layout.columns, 16) if is_depthwise else _GRADIENT_CELLS
+    in_cell = layout.columns if is_depthwise else layout.depth + layout.width
+    cells = min(_GRADIENT_CELLS, max(_GRADIENT_BLOCK // in_cell, _FEWEST_CELLS))
     plan = _plan(batch, axes, margins, layout, cells, pieces)
-    wanted = -(-_GRADIENT_TASKS // (layout.groups * layout.panels * layout.chunks))
-    return plan._replace(parts=max(1, min(wanted, plan.blocks, math.prod(plan.grid.cells) // _CELLS_IN_PART)))
+    panels = layout.groups * layout.panels
+    parts = min(-(-_GRADIENT_TASKS // (panels * layout.chunks)), plan.blocks, math.prod(plan.grid.cells) // _CELLS_IN_PART)
+
+    meetings, sources, targets = _in_block(plan, axes)
+    streams = (sources if layout.groups * layout.chunks <= 2 else 0), (targets if panels <= 2 else 0)
+    return plan._replace(parts=max(1, parts), paces=_paces(layout, is_depthwise, meetings * layout.depth, *streams))

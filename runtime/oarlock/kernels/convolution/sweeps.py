@@ -16,14 +16,14 @@ from ..packing import pack
 from ..threads import parallel
 from ..tiles import ADD, multiply_runs
 from .channelwise import multiply_channels
-from .windows import LISTS, RUN_LENGTH, RUNS, block_at, list_rows, spread_table
+from .windows import LISTS, RUN_LENGTH, RUNS, block_at, last_pixel, list_rows, spread_table
 
 TABLES = 4  # For each thread.
 
 
 def _sweep_with(multiply: Any, is_depthwise: bool) -> Lazy:
     def _convolve(
-        start: int, stop: int, thread: int, grid: Any, layout: Any, pieces: Any, source: Any, weight: Any, bias: Any, target: Any, tables: Any
+        start: int, stop: int, thread: int, grid: Any, layout: Any, paces: Any, pieces: Any, source: Any, weight: Any, bias: Any, target: Any, tables: Any
     ) -> None:
         size = tables.shape[2]
         starts = start_of(tables) + thread * TABLES * size
@@ -34,10 +34,14 @@ def _sweep_with(multiply: Any, is_depthwise: bool) -> Lazy:
             group, left = panel // layout.panels, panel % layout.panels * layout.width
             columns, column = min(layout.width, layout.columns - left), group * layout.columns + left
             addend = address(start_of(bias) + column) if len(bias) else 0
+            ahead = address(start_of(source) + last_pixel(block, grid.source_steps) * pixels[0]) + panel * paces.share
             for chunk in range(layout.chunks):
                 a = start_of(source) + (group * layout.channels + chunk * layout.depth)
                 b = start_of(weight) + (panel * layout.chunks + chunk) * layout.taps * layout.depth * layout.width
                 depth, read = min(layout.depth, layout.channels - chunk * layout.depth), 0
+                other = address(b + layout.taps * layout.depth * layout.width)
+                if is_depthwise:
+                    other = address(start_of(target) + last_pixel(block, grid.target_steps) * pixels[1])
                 while read < len(pieces):
                     piece = start_of(pieces) + read
                     runs = piece[RUNS]
@@ -51,7 +55,10 @@ def _sweep_with(multiply: Any, is_depthwise: bool) -> Lazy:
                         (b, piece + (LISTS + runs), layout.width),
                         (start_of(target) + column, 0, c_rows),
                         addend,
+                        (ahead, paces.source, other, paces.other),
                     )
+                    terms = int(count * length * runs * depth * piece[RUN_LENGTH] * paces.tiles)
+                    ahead, other = ahead + terms * paces.source, other + terms * paces.other
                 addend = ADD
 
     return parallel(_convolve, any_layout=True)
@@ -59,7 +66,7 @@ def _sweep_with(multiply: Any, is_depthwise: bool) -> Lazy:
 
 def _gradient_with(multiply: Any) -> Lazy:
     def _correlate(
-        start: int, stop: int, thread: int, grid: Any, layout: Any, pieces: Any, x: Any, dy: Any, parts: Any, scratch: Any, tables: Any
+        start: int, stop: int, thread: int, grid: Any, layout: Any, paces: Any, pieces: Any, x: Any, dy: Any, parts: Any, scratch: Any, tables: Any
     ) -> None:
         size, sums = tables.shape[2], start_of(scratch) + thread * scratch.shape[1]
         starts = start_of(tables) + thread * TABLES * size
@@ -75,6 +82,8 @@ def _gradient_with(multiply: Any) -> Lazy:
                 simd.store(sums + i, simd.spread(0, sums))
             for number in range(part * blocks // len(parts), (part + 1) * blocks // len(parts)):
                 block, read = block_at(grid, number), 0
+                ahead = address(start_of(x) + last_pixel(block, grid.source_steps) * pixels[0])
+                other = address(start_of(dy) + last_pixel(block, grid.target_steps) * pixels[1])
                 while read < len(pieces):
                     piece = start_of(pieces) + read
                     taps = piece[RUNS]
@@ -89,7 +98,10 @@ def _gradient_with(multiply: Any) -> Lazy:
                             (start_of(dy) + column, starts + size, pixels[1]),
                             (sums, 0, c_rows),
                             ADD,
+                            (ahead, paces.source, other, paces.other),
                         )
+                        terms = int(count * length * taps * depth * paces.tiles)
+                        ahead, other = ahead + terms * paces.source, other + terms * paces.other
             target = start_of(parts) + (part * parts.shape[1] + column * row + top * layout.taps)
             pack((columns, depth * layout.taps), (sums, 1, layout.width), (target, row))
 

@@ -175,6 +175,12 @@ def block_at(grid: Any, number: int) -> Any:
 
 
 @inlined
+def last_pixel(block: Any, steps: Any) -> int:
+    n, z, y, x = block[0][1] - 1, block[1][1] - 1, block[2][1] - 1, block[3][1] - 1
+    return n * steps[0] + z * steps[1] + y * steps[2] + x * steps[3]
+
+
+@inlined
 def list_rows(grid: Any, block: Any, piece: Any, pixels: Any, tables: Any) -> tuple[int, int]:
     """Where each row of the piece's cells in the block starts, in source and target. Gives their count and length.
 
