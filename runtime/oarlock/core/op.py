@@ -23,7 +23,7 @@ from .dtypes import DType, float32, is_half
 from .graph import Spec
 from .mode import kernels, mode
 from .op_node import join_graph
-from .op_plan import Kernel, Plans, Rule
+from .op_plan import Kernel, Plan, Plans, Rule, pattern_of
 from .place import Array, Namespace, as_place, common_place, namespace_of
 from .samples import Sample
 from .tensor import Tensor, require_tensor, wrap
@@ -114,54 +114,63 @@ class Op:
 
     def __call__(self, *inputs: Tensor, **attrs: Any) -> Any:
         """Run or record the op. The result is a tensor, or a list if the reference returns one."""
-        if mode.replay is not None:
-            mode.replay(self, inputs)
-        if mode.autocast is not None:
-            inputs = tuple(mode.autocast(self, [require_tensor(tensor, self.name) for tensor in inputs]))
-        arrays, stopped, is_plain = [], [], True
+        now = mode.__dict__  # Each attribute of a thread's own costs three lookups in a dict.
+        if now["replay"] is not None:
+            now["replay"](self, inputs)
+        if now["autocast"] is not None:
+            inputs = tuple(now["autocast"](self, [require_tensor(tensor, self.name) for tensor in inputs]))
+        arrays, pattern, is_plain = [], 1, bool(inputs)
         try:
             for tensor in inputs:
                 array = tensor._data
                 arrays.append(array)
-                stopped.append(tensor._stop_gradient)
+                pattern += pattern if tensor._stop_gradient else pattern + 1  # As in `pattern_of`.
                 if type(array) is not ndarray or array.itemsize == 2:
                     is_plain = False
         except AttributeError:
             require_tensor(tensor, self.name)
             raise
-        plan = self._plans[tuple(stopped)] if False in stopped and mode.grad_enabled else None
-        kernel, by_products = self.kernel, None
+        plan = self._plans[pattern] if now["grad_enabled"] else None
+        kernel, by_products, recorder = self.kernel, None, now["recorder"]
         if self._leaves_by_products and plan is not None and kernel is not None:
             by_products = {}
             kernel = functools.partial(kernel, by_products=by_products)
 
-        if mode.recorder is not None:
-            result = mode.recorder(self, inputs, attrs)
-        elif is_plain and arrays:
+        if recorder is not None:
+            result = recorder(self, inputs, attrs)
+        elif is_plain:
             result = self._compute(np, kernel, arrays, attrs)
         else:
             result = self._run_anywhere(kernel, arrays, attrs)
 
-        is_list = type(result) is list
-        outputs = list(map(wrap, result)) if is_list else [wrap(result)]
-        if self._is_view and mode.recorder is None and _overlap(outputs[0]._data, arrays[0]):
-            self._note_views(inputs[0], outputs, None if is_list else attrs)
+        if type(result) is list:
+            return self._several(result, inputs, plan, attrs, by_products)
+        output = wrap(result)
+        if self._is_view and recorder is None and _overlap(result, arrays[0]):
+            version = inputs[0]._shared_version()
+            version.admit(output)
+            if self.rules and now["grad_enabled"]:
+                version.note_view(output, inputs[0], self, attrs.copy())
         if plan is not None:
-            join_graph(plan, inputs, outputs, attrs, by_products)
-        return outputs if is_list else outputs[0]
+            join_graph(plan, inputs, output, attrs, by_products)
+        return output
 
-    def _note_views(self, parent: Tensor, views: list[Tensor], attrs: dict[str, Any] | None) -> None:
-        """With `attrs`, the view can be taken again after a write."""
-        version = parent._shared_version()
-        for view in views:
-            version.admit(view)
-        if attrs is not None and self.rules and mode.grad_enabled:
-            version.note_view(view, parent, self, attrs.copy())
+    def _several(
+        self, results: list[Array], inputs: Sequence[Tensor], plan: Plan | None, attrs: dict[str, Any], by_products: Any
+    ) -> list[Tensor]:
+        outputs = list(map(wrap, results))
+        if self._is_view and mode.recorder is None and _overlap(results[0], inputs[0]._data):
+            version = inputs[0]._shared_version()
+            for output in outputs:
+                version.admit(output)
+        if plan is not None:
+            join_graph(plan, inputs, outputs[0], attrs, by_products).add_outputs(outputs[1:])
+        return outputs
 
     def lend_history(self, inputs: Sequence[Tensor], output: Tensor, attrs: dict[str, Any]) -> None:
         """Give `output` the history that this call would have, without computing anything."""
-        if plan := self._plans[tuple([tensor._stop_gradient for tensor in inputs])]:
-            join_graph(plan, inputs, [output], attrs, None)
+        if plan := self._plans[pattern_of(inputs)]:
+            join_graph(plan, inputs, output, attrs, None)
 
     def run(self, arrays: Sequence[Array], attrs: dict[str, Any]) -> Any:
         """The result on plain arrays, by the kernel if it accepts them, or else by the reference."""
@@ -188,7 +197,8 @@ class Op:
     def _compute(self, xp: Namespace, kernel: Kernel | None, arrays: Sequence[Array], attrs: dict[str, Any]) -> Any:
         try:
             if kernel is not None and kernels.enabled:
-                result = quiet_context().run(kernel, *arrays, **attrs)
+                run = quiet_context().run
+                result = run(kernel, *arrays, **attrs) if attrs else run(kernel, *arrays)
                 if result is not None:
                     return result
             result = quiet_context().run(self.reference, xp, *arrays, **attrs)

@@ -11,8 +11,8 @@ from typing import Any, NoReturn
 
 from numpy import ndarray
 
-from .dtypes import DType, float32
-from .graph import WRITTEN, Edge, Node, Shape, Version, any_write_since, tick
+from .dtypes import float32, is_floating
+from .graph import WRITTEN, Edge, Node, Version, any_write_since, tick
 from .mode import mode
 from .op_plan import LEFTOVER, LEFTOVERS, NOTHING, TENSOR, VALUE, Plan, Rule
 from .place import Array, place_of
@@ -52,35 +52,32 @@ def refuse_overwritten(saved: Tensor, saved_at: int, step: str, role: str) -> No
         )
 
 
-def join_graph(
-    plan: Plan, inputs: Sequence[Tensor], outputs: list[Tensor], saved: dict[str, Any], by_products: Any
-) -> None:
-    """Make a node the history of `outputs`. `saved` holds the attributes, and becomes the node's."""
+def join_graph(plan: Plan, inputs: Sequence[Tensor], output: Tensor, saved: dict[str, Any], by_products: Any) -> OpNode:
+    """Make a node the history of `output`. `saved` holds the attributes, and becomes the node's."""
     edges: list[Edge | None] = []
     for tensor in inputs:
         edges.append(None if tensor._stop_gradient else tensor._source())
     for name, position in plan.tensors:
         saved[name] = inputs[position]
-    for name, position in plan.shapes:
-        saved[name] = inputs[position]._data.shape
-    if plan.saves_out:
-        saved["out"] = outputs[0].detach()  # The output itself would close a reference cycle.
-    if plan.has_leftovers:
-        reads = plan.op.backward_reads
-        is_whole = by_products or "by_products" not in reads
-        saved[LEFTOVERS] = Leftovers(by_products, outputs[0] if "out" in reads else None) if is_whole else None
+    if plan.saves_more:
+        for name, position in plan.shapes:
+            saved[name] = inputs[position]._data.shape
+        if plan.saves_out:
+            saved["out"] = output.detach()  # The output itself would close a reference cycle.
+        if plan.has_leftovers:
+            reads = plan.op.backward_reads
+            is_whole = by_products or "by_products" not in reads
+            saved[LEFTOVERS] = Leftovers(by_products, output if "out" in reads else None) if is_whole else None
 
-    specs: list[tuple[Shape, DType]] = []
+    data = output._data
+    dtype = data.dtype
     node = _new(OpNode)  # Calling `__init__` would cost a tenth of a small op.
-    node.edges, node.outputs, node.hooks = edges, specs, None
+    node.edges, node.outputs, node.hooks = edges, ((data.shape, dtype),), None
     node.made_at, node.scopes = tick(), mode.scopes
     node.plan, node.saved = plan, saved
-    for output in outputs:
-        data = output._data
-        dtype = data.dtype
-        if dtype.kind in "fV":
-            output._edge, output._stop_gradient = (node, len(specs)), False
-        specs.append((data.shape, dtype))
+    if dtype is float32 or is_floating(dtype):
+        output._edge, output._stop_gradient = (node, 0), False
+    return node
 
 
 def by_products_of(output: Tensor) -> dict[str, Any] | None:
@@ -101,6 +98,13 @@ class OpNode(Node):
 
     plan: Plan
     saved: Any  # A dict, until it is freed.
+
+    def add_outputs(self, others: Sequence[Tensor]) -> None:
+        """Become the history of an op's further results."""
+        self.outputs = (*self.outputs, *[(output._data.shape, output._data.dtype) for output in others])
+        for index, output in enumerate(others, 1):
+            if is_floating(output._data.dtype):
+                output._edge, output._stop_gradient = (self, index), False
 
     def check(self) -> None:
         if self.saved is None:
@@ -132,9 +136,9 @@ class OpNode(Node):
             routes = [(position, on_device.get(rule.name), reads, rule) for position, _, reads, rule in routes]
         else:
             if plan.op.backward_kernel is not None:
-                edges = self._run_backward_kernel(gradients, edges, vacancies, results)
-                if not any(edges):
+                if self._run_backward_kernel(gradients, edges, vacancies, results):
                     return results
+                edges = [edge if result is None else None for edge, result in zip(edges, results, strict=True)]
             if dy.itemsize == 2 or len(gradients) > 1:
                 routes = [(position, None, reads, rule) for position, _, reads, rule in routes]
 
@@ -161,21 +165,19 @@ class OpNode(Node):
         edges: Sequence[Edge | None],
         vacancies: Mapping[Node, Array],
         results: list[Any],
-    ) -> Sequence[Edge | None]:
-        """Put what the kernel gives into `results`, and return the edges that it leaves to the rules."""
+    ) -> bool:
+        """Put what the kernel gives into `results`, and return whether it has left nothing to the rules."""
         plan, saved = self.plan, self.saved
-        leftovers = saved[LEFTOVERS] if plan.has_leftovers else None
-        if plan.has_leftovers and not (leftovers and leftovers.is_intact()):
-            return edges
+        if plan.has_leftovers and not ((leftovers := saved[LEFTOVERS]) and leftovers.is_intact()):
+            return False
         dy = gradients[0]._data
         if dy.itemsize == 2:
             dy = _widened(dy)
-        wanted: list[bool] = []
-        into: list[Array | None] = []
+        wanted = plan.wanted if edges is self.edges else [edge is not None for edge in edges]
+        dtype, into = dy.dtype, []
         for edge in edges:
             vacancy = edge and vacancies.get(edge[0])
-            wanted.append(edge is not None)
-            into.append(vacancy if vacancy is None or vacancy.dtype is dy.dtype else None)
+            into.append(vacancy if vacancy is None or vacancy.dtype is dtype else None)
         arguments = [wanted, into, dy if len(gradients) == 1 else [_widened(each._data) for each in gradients]]
         for name, source in plan.backward_reads:
             if source == TENSOR:
@@ -188,13 +190,19 @@ class OpNode(Node):
             else:
                 arguments.append(None if source == NOTHING else tuple(_widened(each._data) for each in saved[name]))
 
-        arrays = plan.op.backward_kernel(*arguments) or ()  # type: ignore[misc]
-        left = list(edges)
-        for position in range(min(len(arrays), len(left))):
-            array = arrays[position]
-            if array is not None:
-                results[position], left[position] = WRITTEN if array is into[position] else wrap(array), None
-        return left
+        arrays = plan.op.backward_kernel(*arguments)  # type: ignore[misc]
+        if arrays is None:
+            return False
+        position, is_complete = 0, True
+        for is_wanted in wanted:
+            if is_wanted:
+                array = arrays[position]
+                if array is None:
+                    is_complete = False
+                else:
+                    results[position] = WRITTEN if array is into[position] else wrap(array)
+            position += 1  # noqa: SIM113
+        return is_complete
 
     def _with_histories(self, saved: dict[str, Any]) -> dict[str, Any]:
         """Each saved tensor as it stood in the graph during forward, whatever has become of it since."""

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from .op import Op
+    from .tensor import Tensor
 
 Kernel = Callable[..., Any]
 
@@ -26,11 +27,11 @@ class Rule(NamedTuple):
 
 
 class Plan:
-    """For the calls that have `count` inputs, and want the gradients of `rules`."""
+    """For the calls whose inputs want a gradient where `wanted` says so, which `rules` give."""
 
-    def __init__(self, op: Op, rules: list[Rule], count: int) -> None:
-        self.op, self.rules = op, rules
-        positions = op._positions
+    def __init__(self, op: Op, rules: list[Rule], wanted: list[bool]) -> None:
+        self.op, self.rules, self.wanted = op, rules, wanted
+        positions, count = op._positions, len(wanted)
         single = {name: position for name, position in positions.items() if isinstance(position, int)}
         reads = {name for rule in rules for name in rule.reads}
         self.tensors = [(name, position) for name, position in positions.items() if name in reads]
@@ -43,6 +44,7 @@ class Plan:
         self.has_leftovers = "by_products" in op.backward_reads or "out" in op.backward_reads
         # The keys under which arrays are saved.
         self.bulky = [*dict(self.tensors), *["out"] * self.saves_out, *[LEFTOVERS] * self.has_leftovers]
+        self.saves_more = bool(self.shapes) or self.saves_out or self.has_leftovers  # Than inputs.
         # As in Paddle, `w * 2` computed once may feed many passes: it holds nothing from its forward.
         self.is_reusable = count == 1 and not self.bulky and not self.shapes
 
@@ -61,16 +63,26 @@ class Plan:
         self.backward_reads = [(name, sources.get(name, VALUE)) for name in op.backward_reads]
 
 
-class Plans(dict[tuple[bool, ...], Plan | None]):
-    """By each input's `stop_gradient`. None means that no gradient is wanted."""
+def pattern_of(inputs: Sequence[Tensor]) -> int:
+    """In binary a 1, and then for each input whether it wants a gradient."""
+    pattern = 1
+    for tensor in inputs:
+        pattern = 2 * pattern + (not tensor._stop_gradient)
+    return pattern
+
+
+class Plans(dict[int, Plan | None]):
+    """By the pattern of the inputs. None means that no gradient is wanted."""
 
     def __init__(self, op: Op) -> None:
         self._op = op
 
-    def __missing__(self, stopped: tuple[bool, ...]) -> Plan | None:
+    def __missing__(self, pattern: int) -> Plan | None:
+        wanted = [digit == "1" for digit in f"{pattern:b}"[1:]]
+
         def is_wanted(inputs: int | slice) -> bool:
-            return not all(stopped[inputs] if isinstance(inputs, slice) else stopped[inputs : inputs + 1])
+            return any(wanted[inputs] if isinstance(inputs, slice) else wanted[inputs : inputs + 1])
 
         rules = [rule for rule in self._op.rules if is_wanted(rule.inputs)]
-        plan = self[stopped] = Plan(self._op, rules, len(stopped)) if rules else None
+        plan = self[pattern] = Plan(self._op, rules, wanted) if rules else None
         return plan

@@ -12,8 +12,9 @@ from ..kernels import updates
 from ..regularizer import L1Decay, L2Decay
 from ._groups import Clip, Decay, Entry, Option, Options, Parameters, Powers
 from ._optimizer import Optimizer, Traits
-from ._plan import Rule, Settings
+from ._plan import Rule
 from ._rules import with_l2
+from ._step import Settings
 from .lr import LRScheduler
 
 

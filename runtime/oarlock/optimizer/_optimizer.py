@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import numbers
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,10 +11,10 @@ from typing import Any
 from oarlock_comm.jit import Lazy
 
 from ..core.dtypes import DType, float32, is_half
+from ..core.leaf import Leaf
 from ..core.place import Array, Namespace, Place, moved
 from ..core.tensor import Tensor, require_tensor
 from ..regularizer import L1Decay, L2Decay
-from ._gradients import UNLIMITED, gradients_of
 from ._groups import (
     Clip,
     Decay,
@@ -28,9 +29,10 @@ from ._groups import (
     in_order,
     working_dtype,
 )
-from ._plan import Plan, Rule, Settings, Step
+from ._plan import Plan, Rule
 from ._roster import Roster
 from ._state import Layout, Record
+from ._step import Settings, Step
 from .lr import LRScheduler
 
 Pairs = list[tuple[Tensor, Tensor]]
@@ -195,8 +197,10 @@ class Optimizer:
 
     def clear_grad(self, set_to_zero: bool = True) -> None:
         """Make the gradients zero, or None. Zeros still move a parameter by momentum, and None does not."""
-        for parameter in self._all_parameters:
-            parameter.clear_gradient(set_to_zero)
+        clear = Leaf.zero if set_to_zero else Leaf.discard
+        for parameter in self._current_roster().parameters:
+            if parameter._leaf is not None:
+                clear(parameter._leaf)
 
     def clear_gradients(self, set_to_zero: bool = True) -> None:
         self.clear_grad(set_to_zero)
@@ -250,28 +254,24 @@ class Optimizer:
         for entry, powers in zip(step.entries, step.next_powers, strict=True):
             entry.powers = powers
             entry.parameter._note_write()
-        for watcher in {parameter._leaf.watcher for parameter in roster.parameters if parameter._leaf}:
+        for watcher in {leaf.watcher for parameter in roster.parameters if (leaf := parameter._leaf)}:
             if watcher is not None:
                 watcher.count_update()
 
     def _gather(self, group: Group, rate: float, step: Step) -> None:
         """Add a group's parameters to `step`. Neighbours are nearly always alike, and then share their numbers."""
-        entries, gradients, limits = gradients_of(group)
-        asks_each, latest = self._asks_about_each(group.options), None
+        first = len(step.entries)
+        likenesses, limits = step.add(group)
         known: dict[tuple[Traits, Powers], tuple[Settings, Powers, float]] = {}
-        for position, entry in enumerate(entries):
-            parameter = entry.parameter
-            marks = parameter.__dict__
-            likeness = marks.get("optimize_attr"), marks.get("regularizer"), entry.powers
-            if likeness != latest or asks_each or entry.powers is None:
-                latest, key = likeness, (self._traits(entry), entry.powers or self._first_powers(entry))
-                settings, next_powers, l1 = known.get(key) or known.setdefault(key, self._numbers(group, rate, *key))
-            step.entries.append(entry)
-            step.arrays += parameter._data, gradients[position]
-            step.settings.append(settings)
-            step.next_powers.append(next_powers)
-            if l1 or (limits and limits[position]):
-                step.adjust_latest((*((limits and limits[position]) or UNLIMITED), l1))
+        for count in [1] * len(likenesses) if self._asks_about_each(group.options) else _run_lengths(likenesses):
+            start = len(step.settings)
+            entry = step.entries[start]
+            key = self._traits(entry), entry.powers or self._first_powers(entry)
+            settings, next_powers, l1 = known.get(key) or known.setdefault(key, self._numbers(group, rate, *key))
+            step.settings += [settings] * count
+            step.next_powers += [next_powers] * count
+            for position in range(start, start + count) if l1 or limits else ():
+                step.adjust(position, limits[position - first] if limits else None, l1)
 
     def _numbers(self, group: Group, rate: float, traits: Traits, powers: Powers) -> tuple[Settings, Powers, float]:
         """The rule's settings, the powers after this step, and the coefficient of L1 decay."""
@@ -368,6 +368,12 @@ class Optimizer:
         entry.powers = as_powers((record.arrays[slot][0] for slot in self._power_slots), parameter)
         if record.master is not None and is_half(parameter.dtype):
             entry.master = moved(record.master, parameter.place).astype(float32, order="C")
+
+
+def _run_lengths(items: list[Any]) -> list[int]:
+    if items and items.count(items[0]) == len(items):
+        return [len(items)]
+    return [len(list(run)) for _, run in itertools.groupby(items)]
 
 
 def _ids_of(wanted: Iterable[Any], parameters: Sequence[Tensor]) -> set[int]:

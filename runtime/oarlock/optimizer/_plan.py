@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,10 +13,8 @@ from ..core.mode import kernels
 from ..core.op import quiet_context
 from ..core.place import Array, Namespace, namespace_of, place_of
 from ..kernels.updates import FlatRange
-from ._gradients import UNLIMITED, Adjustment, adjusted
-from ._groups import Entry, Powers, working_dtype
-
-Settings = tuple[float, ...]
+from ._groups import Entry, working_dtype
+from ._step import UNLIMITED, Adjustment, Settings, Step, adjusted
 
 _UNADJUSTED = (*UNLIMITED, 0.0)
 
@@ -32,33 +31,12 @@ class Rule(NamedTuple):
         return kind if kind is not None and kind.serves(row) else None
 
 
-class Step:
-    """What one step updates, and by which numbers. The lists have an item for each entry."""
-
-    __slots__ = ("adjustments", "arrays", "entries", "next_powers", "settings")
-
-    def __init__(self) -> None:
-        self.entries: list[Entry] = []
-        self.arrays: list[Array] = []  # Two items: a weight and its gradient.
-        self.settings: list[Settings] = []
-        self.next_powers: list[Powers] = []
-        self.adjustments: dict[int, Adjustment] = {}  # By position, for those that have one.
-
-    def adjust_latest(self, adjustment: Adjustment) -> None:
-        weight, gradient = self.arrays[-2:]
-        if type(weight) is np.ndarray:
-            self.adjustments[len(self.entries) - 1] = adjustment
-        else:  # A device's loops take none.
-            self.arrays[-1] = adjusted(gradient, weight, adjustment)
-
-
 class Plan:
     """Good for as long as steps come with the very same arrays, which they usually do."""
 
     def __init__(self, step: Step, rules: Sequence[Rule]) -> None:
-        entries, arrays = step.entries, step.arrays
-        self._ids = list(map(id, arrays))  # `_rows` keeps them alive, so no id is reused.
-        self._rows = [[*arrays[2 * k : 2 * k + 2], *(entry.state or ())] for k, entry in enumerate(entries)]
+        entries, self._arrays = step.entries, step.weights + step.gradients
+        self._rows = [[step.weights[k], step.gradients[k], *(entry.state or ())] for k, entry in enumerate(entries)]
         self._singly: list[tuple[int, Entry, Rule]] = []
         together: dict[tuple[Any, Lazy | None, str], list[int]] = {}
         for member, (entry, row, rule) in enumerate(zip(entries, self._rows, rules, strict=True)):
@@ -72,7 +50,8 @@ class Plan:
         ]
 
     def is_for(self, step: Step) -> bool:
-        return list(map(id, step.arrays)) == self._ids
+        arrays = step.weights + step.gradients
+        return len(arrays) == len(self._arrays) and all(map(operator.is_, arrays, self._arrays))
 
     def run(self, step: Step) -> None:
         settings, adjustments = step.settings, step.adjustments

@@ -9,7 +9,7 @@ from ..core.place import Array, Namespace
 from ..kernels import updates
 from ._groups import Clip, Decay, Entry, Option, Options, Parameters, Powers
 from ._optimizer import Optimizer
-from ._plan import Settings
+from ._step import Settings
 from .lr import LRScheduler
 
 
