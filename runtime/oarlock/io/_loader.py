@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,9 @@ from ._failure import Failure
 from ._samplers import BatchSampler, require_count
 
 if TYPE_CHECKING:
+    from ._bookmark import Bookmark
     from ._pool import Pool
+    from ._progress import Progress
 
 
 def _one_place(places: Place | str | Sequence[Place | str]) -> Place:
@@ -78,6 +81,8 @@ class DataLoader:
         self.use_shared_memory, self.timeout = use_shared_memory, timeout
         self.worker_init_fn, self.persistent_workers = worker_init_fn, persistent_workers
         self._idle_pool: Pool | None = None
+        self._progress: Progress | None = None  # Once a Checkpointer follows this loader.
+        self._era = 0  # Passes of an earlier era are not followed.
 
     @property
     def places(self) -> list[Place]:
@@ -90,15 +95,7 @@ class DataLoader:
         return len(self.batch_sampler)
 
     def __iter__(self) -> Iterator[Any]:
-        recipe = Recipe(self.dataset, self.collate_fn, self.auto_collate_batch, self.batch_size or 1, self.drop_last)
-        orders = None if self.batch_sampler is None else map(list, self.batch_sampler)
-        place = as_place(self._place)
-        if self.num_workers:
-            replies = self._from_workers(recipe, orders, place)
-            next(replies)
-            batches: Iterator[Any] = _Replies(replies)
-        else:  # No generator, because an exception from the dataset would end one.
-            batches = recipe.streamed(place) if orders is None else map(recipe.at, orders, itertools.repeat(place))
+        batches = self._batches(None) if self._progress is None else self._progress.follow(self)
         if self.feed_list and not self.return_list:
             batches = map(self._as_feed, batches)
         return _Pass(self, batches)
@@ -107,9 +104,34 @@ class DataLoader:
         return iter(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_idle_pool": None}
+        return vars(self) | {"_idle_pool": None, "_progress": None}
 
-    def _from_workers(self, recipe: Recipe, orders: Iterator[list[Any]] | None, place: Place) -> Iterator[Any]:
+    def _batches(self, bookmark: Bookmark | None) -> Iterator[Any]:
+        """One pass, which starts at `bookmark` and moves it along."""
+        recipe = Recipe(self.dataset, self.collate_fn, self.auto_collate_batch, self.batch_size or 1, self.drop_last)
+        sampler, place = self.batch_sampler, as_place(self._place)
+        orders = None if sampler is None else map(list, sampler) if bookmark is None else bookmark.orders(sampler)
+        if self.num_workers:
+            replies = self._from_workers(recipe, orders, place, bookmark)
+            next(replies)
+            return _Replies(replies)
+        # No generator, because an exception from the dataset would end one.
+        if orders is None:
+            source = self.dataset if bookmark is None else bookmark.samples(self.dataset)
+            return recipe._replace(dataset=source).streamed(place)
+        orders = orders if bookmark is None else map(bookmark.given_at_once, orders)
+        return map(recipe.at, orders, itertools.repeat(place))
+
+    def _disown_passes(self) -> None:
+        """Those under way, and the workers that they have left, know nothing of the place that is now set."""
+        self._era += 1
+        if self._idle_pool is not None:
+            self._idle_pool.close()
+            self._idle_pool = None
+
+    def _from_workers(
+        self, recipe: Recipe, orders: Iterator[list[Any]] | None, place: Place, bookmark: Bookmark | None
+    ) -> Iterator[Any]:
         """Yields None once the workers are under way, then batches and Failures. Dropping it ends the pass."""
         from ._pool import Pool  # Most programs never need multiprocessing.
 
@@ -117,16 +139,16 @@ class DataLoader:
         pool, self._idle_pool = self._idle_pool, None
         if pool is None or not pool.is_open:
             pool = Pool(recipe, self.num_workers, self.prefetch_factor, self.use_shared_memory, self.worker_init_fn)
-        keep = self.persistent_workers
+        keep, era = self.persistent_workers, self._era
         requests: Iterator[list[Any] | None] = itertools.repeat(None) if orders is None else orders
         try:
-            for batch in pool.run(requests, self.timeout):
+            for batch in pool.run(requests, self.timeout, bookmark):
                 yield batch if place == CPU else as_tensors(batch, place, is_fresh=True)
         except BaseException as error:
             keep = keep and isinstance(error, GeneratorExit)
             raise
         finally:
-            if keep and self._idle_pool is None:
+            if keep and self._idle_pool is None and era == self._era:
                 self._idle_pool = pool
             else:
                 pool.close()
@@ -168,12 +190,19 @@ class _Pass:
     """A loader's iterator, which has its length too."""
 
     def __init__(self, loader: DataLoader, batches: Iterator[Any]) -> None:
-        self._loader, self._batches = loader, batches
+        self._loader, self._batches, self._era = loader, batches, loader._era
 
     def __iter__(self) -> _Pass:
         return self
 
     def __next__(self) -> Any:
+        if self._era != self._loader._era:
+            self._era = self._loader._era
+            warnings.warn(
+                "This pass over the loader began before its Checkpointer was made or restored, so checkpoints do not "
+                "know its place. Call iter(loader) after restore().",
+                stacklevel=2,
+            )
         try:
             return next(self._batches)
         finally:

@@ -22,10 +22,11 @@ from typing import Any
 
 from ..core.random import replica_stream
 from ._batches import Recipe
+from ._bookmark import Bookmark, warn_of_other_samples
 from ._failure import Failure
 from ._isolation import GROUP_SIGNALS, Inheritance
-from ._spool import Parcel, Spool
-from ._worker import GRACE_SECONDS, Request, Worker
+from ._spool import Spool
+from ._worker import GRACE_SECONDS, Reply, Request, Start, Worker
 
 _CHECK_MILLISECONDS = 100
 
@@ -39,7 +40,8 @@ class _Handle:
         self.arrivals = select.poll()
         self.arrivals.register(self.line, select.POLLIN)
         self.process: multiprocessing.process.BaseProcess | None = None
-        self.seed: int | None = None  # Goes with the next request.
+        self.next_start: Start | None = None  # Goes with the next request.
+        self.is_new = True
 
     def start(self, worker: Worker, inheritance: Inheritance) -> None:
         def serve() -> None:
@@ -103,6 +105,11 @@ def _stop(handles: list[_Handle]) -> None:
                 process.close()
 
 
+def _draw_seed() -> int:
+    """From the replica's stream, so that ranks differ and the shared one moves as it would without workers."""
+    return int(replica_stream().integers(2**62))
+
+
 class Pool:
     def __init__(
         self, recipe: Recipe, size: int, prefetch: int, in_memory: bool, init: Callable[[int], object] | None
@@ -130,35 +137,43 @@ class Pool:
         """False in a fork, too."""
         return not self._handles[0].line.closed
 
-    def run(self, orders: Iterator[Sequence[Any] | None], timeout: float) -> Generator[Any, None, None]:
+    def run(
+        self, orders: Iterator[Sequence[Any] | None], timeout: float, bookmark: Bookmark | None
+    ) -> Generator[Any, None, None]:
         """One pass. It yields None once the workers are under way, and then each batch or its Failure."""
         while self._awaited:  # The pass before was left early.
             self._receive(self._awaited.popleft(), timeout)
-        # From the replica's stream, so that ranks differ and the shared one moves as it would without workers.
-        seed = int(replica_stream().integers(2**62))
+        seed, turn = (_draw_seed(), 0) if bookmark is None else (bookmark.seed(_draw_seed), bookmark.turn)
         for handle in self._handles:
-            handle.seed = seed + handle.number
-        for handle, indices in zip(self._handles * self._prefetch, orders, strict=False):
+            note = bookmark.notes[handle.number] if bookmark is not None and handle.is_new else None
+            handle.next_start = Start(seed + handle.number, bookmark is not None, note)
+        in_turn = self._handles[turn:] + self._handles[:turn]
+        for handle, indices in zip(in_turn * self._prefetch, orders, strict=False):
             self._ask(handle, indices)
         yield None
         while self._awaited:
             handle = self._awaited.popleft()
-            reply = self._receive(handle, timeout)
-            if reply is not None:
-                batch = reply if isinstance(reply, Failure) else handle.spool.read(reply)
+            content, note, has_strayed = self._receive(handle, timeout)
+            if has_strayed:
+                warn_of_other_samples("IterableDataset")
+            if bookmark is not None:
+                bookmark.given_by(handle.number, note)
+            if content is not None:
+                batch = content if isinstance(content, Failure) else handle.spool.read(content)
                 for indices in itertools.islice(orders, 1):
                     self._ask(handle, indices)
                 yield batch
 
     def _ask(self, handle: _Handle, indices: Sequence[Any] | None) -> None:
-        request, handle.seed = pickle.dumps(Request(handle.seed, indices)), None
+        request = pickle.dumps(Request(handle.next_start, indices))
+        handle.next_start, handle.is_new = None, False
         self._awaited.append(handle)
         try:
             handle.line.send_bytes(request)
         except ConnectionError:
             raise handle.death() from None
 
-    def _receive(self, handle: _Handle, timeout: float) -> Parcel | Failure | None:
+    def _receive(self, handle: _Handle, timeout: float) -> Reply:
         began = time.monotonic()
         self._require_all_alive()
         while not handle.arrivals.poll(_CHECK_MILLISECONDS):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import numbers
 import types
@@ -29,6 +30,14 @@ def batched(items: Iterable[Any], size: int, drop_last: bool) -> Iterator[list[A
 
 def _batch_count(samples: int, size: int, drop_last: bool) -> int:
     return samples // size if drop_last else -(-samples // size)
+
+
+def padded_order(size: int, padded_size: int, shuffle: bool, epoch: int) -> np.ndarray:
+    """The indices of all ranks in one epoch. Checkpoints count on this order, so it must never change."""
+    order = np.resize(np.arange(size), padded_size)
+    if shuffle:
+        np.random.RandomState(epoch).shuffle(order)
+    return order
 
 
 class _Derived:
@@ -67,6 +76,11 @@ class SequenceSampler(Sampler):
         return iter(range(len(self.data_source)))
 
 
+@dataclasses.dataclass
+class _Tally:
+    count: int = 0
+
+
 class RandomSampler(Sampler):
     """A new order in each pass, the same on equally seeded ranks.
 
@@ -86,6 +100,8 @@ class RandomSampler(Sampler):
         if generator is not None and not isinstance(generator, Iterator):
             raise TypeError(f"RandomSampler's generator is an iterator of indices, not {type(generator).__name__}.")
         self.replacement, self._num_samples, self.generator = replacement, num_samples, generator
+        # How many indices `generator` should have given, which a checkpoint restores, and how many it has.
+        self._drawn, self._given = 0, _Tally()
 
     @_Derived
     def num_samples(self) -> int:
@@ -94,10 +110,17 @@ class RandomSampler(Sampler):
 
     def __iter__(self) -> Iterator[int]:
         if self.generator is not None:
-            return itertools.islice(self.generator, len(self))
+            return itertools.islice(self._generated(self.generator), len(self))
         stream, total = shared_stream(), len(self.data_source)
         order = stream.integers(total, size=len(self)) if self.replacement else stream.permutation(total)[: len(self)]
         return iter(order.tolist())
+
+    def _generated(self, generator: Iterator[int]) -> Iterator[int]:
+        for index in generator:
+            self._given.count += 1
+            if self._given.count > self._drawn:
+                self._drawn += 1
+                yield index
 
     def __len__(self) -> int:
         return self.num_samples
@@ -217,9 +240,8 @@ class DistributedBatchSampler(BatchSampler):
         self.epoch = epoch
 
     def __iter__(self) -> Iterator[list[int]]:
-        order = np.resize(np.arange(len(self.dataset)), self.total_size)
+        order = padded_order(len(self.dataset), self.total_size, self.shuffle, self.epoch)
         if self.shuffle:
-            np.random.RandomState(self.epoch).shuffle(order)
             self.epoch += 1
         whole = self.batch_size * self.nranks
         for start in range(0, len(self) * whole, whole):

@@ -18,7 +18,10 @@ import numpy as np
 from ..core import random as streams
 from ..core.place import CPU
 from ._batches import Recipe
+from ._datasets import IterableDataset
 from ._failure import Failure
+from ._memory import Memory, State
+from ._reading import Reading
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -47,10 +50,25 @@ def get_worker_info() -> WorkerInfo | None:
     return _info
 
 
+class Start(NamedTuple):
+    seed: int
+    # Whether each reply should bring a note of this worker's state, for checkpoints.
+    wants_notes: bool
+    # The last note of the worker that this one takes over from.
+    note: bytes | None
+
+
+class Reply(NamedTuple):
+    content: Parcel | Failure | None
+    note: bytes | None
+    # Whether an iterable dataset that was read again gave other samples.
+    has_strayed: bool
+
+
 class Request(NamedTuple):
     # Given in a worker's first request of each pass.
-    seed: int | None
-    # None asks for the next batch of an iterable dataset. The reply is None when there is no more.
+    start: Start | None
+    # None asks for the next batch of an iterable dataset. Its content is None when there is no more.
     indices: Sequence[Any] | None
 
 
@@ -61,18 +79,23 @@ class Worker:
         self._number, self._count, self._recipe, self._init, self._spool = number, count, recipe, init, spool
         self._stream: Iterator[Any] = iter(())
         self._is_wanted = True
-        self._seed: int | None = None  # Of a pass that has yet to begin.
+        self._start: Start | None = None  # Of a pass that has yet to begin.
+        self._memory: Memory | None = None
+        self._take_note: Callable[[], State] | None = None
+        self._has_strayed = False
 
     def serve(self, line: Connection, inheritance: Inheritance) -> None:
         inheritance.isolate()
         requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         threading.Thread(target=self._listen, args=(line, requests), daemon=True).start()
         while (request := requests.get()) and self._is_wanted:
-            reply: Parcel | Failure | None
+            content: Parcel | Failure | None
             try:
-                reply = self._answer(pickle.loads(request))
+                content = self._answer(pickle.loads(request))
             except Exception as error:
-                reply = Failure(error, self._number)
+                content = Failure(error, self._number)
+            note = None if self._take_note is None else pickle.dumps(self._take_note())
+            reply, self._has_strayed = Reply(content, note, self._has_strayed), False
             with contextlib.suppress(AttributeError, OSError, ValueError):
                 sys.stdout.flush()
             with contextlib.suppress(OSError):
@@ -89,22 +112,45 @@ class Worker:
         os._exit(0)
 
     def _answer(self, request: Request) -> Parcel | None:
-        if request.seed is not None:
-            self._seed = request.seed
-        if self._seed is not None:  # A worker gives no batch until its `worker_init_fn` has succeeded.
-            self._begin_pass(self._seed)
-            self._seed = None
+        if request.start is not None:
+            self._start = request.start
+        if self._start is not None:  # A worker gives no batch until its `worker_init_fn` has succeeded.
+            self._begin_pass(self._start)
+            self._start = None
         if request.indices is not None:
             return self._spool.write(self._recipe.at(request.indices, CPU))
         return next(map(self._spool.write, self._stream), None)
 
-    def _begin_pass(self, seed: int) -> None:
+    def _begin_pass(self, start: Start) -> None:
         global _info
-        _info = WorkerInfo(self._number, self._count, seed, self._recipe.dataset)
-        streams.seed(seed)
-        random.seed(seed)
-        np.random.seed([*divmod(seed, 2**32), 1])  # With Python's key, NumPy would draw the same numbers.
+        _info = WorkerInfo(self._number, self._count, start.seed, self._recipe.dataset)
+        _seed_generators(start.seed)
         if self._init is not None:
             self._init(self._number)
             self._init = None
-        self._stream = self._recipe.streamed(CPU)
+        recipe = self._recipe._replace(dataset=self._followed(start)) if start.wants_notes else self._recipe
+        self._stream = recipe.streamed(CPU)
+
+    def _followed(self, start: Start) -> Reading:
+        """Go on from the note, if there is one, and take notes from now on."""
+        dataset, note = self._recipe.dataset, None if start.note is None else pickle.loads(start.note)
+        memory = self._memory = self._memory or Memory(dataset, collate=self._recipe.collate, orders=False)
+        reading, is_iterable = Reading(dataset), isinstance(dataset, IterableDataset)
+        if note is not None and note["seed"] != start.seed:  # A persistent worker's, from an earlier pass.
+            memory.put(note["now"])
+            _seed_generators(start.seed)
+            note = None
+        first = (memory.take() if note is None else note["start"]) if is_iterable else None
+        if note is not None:
+            if first is not None:
+                memory.put(first)
+                self._has_strayed = not reading.skip_to(note["mark"])
+            memory.put(note["now"])
+        self._take_note = lambda: {"seed": start.seed, "start": first, "mark": reading.mark(), "now": memory.take()}
+        return reading
+
+
+def _seed_generators(seed: int) -> None:
+    streams.seed(seed)
+    random.seed(seed)
+    np.random.seed([*divmod(seed, 2**32), 1])  # With Python's key, NumPy would draw the same numbers.
