@@ -42,8 +42,18 @@ def replacing(path: str) -> Iterator[IO[bytes]]:
         with contextlib.suppress(OSError):
             os.unlink(temporary)
         raise
-    with contextlib.suppress(OSError), _opened(folder) as descriptor:  # Not every file system can sync a folder.
-        os.fsync(descriptor)
+    with contextlib.suppress(OSError):  # The file is in place, so it is too late to fail.
+        sync_folder(folder)
+
+
+def sync_folder(folder: str) -> None:
+    """Make the names in it outlast a power cut, where the file system can."""
+    try:
+        with opened_folder(folder) as descriptor:
+            os.fsync(descriptor)
+    except OSError as error:
+        if error.errno in (errno.EIO, errno.ENOSPC, errno.EDQUOT):
+            raise
 
 
 def _open_nameless(folder: str) -> IO[bytes] | None:
@@ -56,7 +66,7 @@ def _open_nameless(folder: str) -> IO[bytes] | None:
 
 def _give_name(stream: IO[bytes], name: str, old: os.stat_result | None) -> None:
     try:
-        with _opened("/proc/self/fd") as descriptors:
+        with opened_folder("/proc/self/fd") as descriptors:
             os.link(str(stream.fileno()), name, src_dir_fd=descriptors)
     except OSError:
         stream.seek(0)
@@ -83,7 +93,7 @@ def _sync(stream: IO[bytes]) -> None:
 
 
 @contextlib.contextmanager
-def _opened(folder: str) -> Iterator[int]:
+def opened_folder(folder: str) -> Iterator[int]:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         yield descriptor

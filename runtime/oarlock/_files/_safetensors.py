@@ -36,6 +36,10 @@ def is_safetensors(head: bytes) -> bool:
     return head[4:9] == b"\0\0\0\0{"
 
 
+def has_dtype(dtype: DType) -> bool:
+    return dtype.name in _CODES
+
+
 def write(obj: Any, stream: IO[bytes]) -> None:
     tensors: dict[str, Stored] = {}
     outline = _outline(obj, "", tensors)
@@ -49,7 +53,7 @@ def write(obj: Any, stream: IO[bytes]) -> None:
     end = 0
     for key in widest_first:
         tensor = tensors[key]
-        if tensor.dtype.name not in _CODES:
+        if not has_dtype(tensor.dtype):
             raise Refusal(f"safetensors has no dtype {tensor.dtype}, which {key} has. Use a .pdparams file.")
         start, end = end, end + tensor.size * tensor.dtype.itemsize
         header[key] = {"dtype": _CODES[tensor.dtype.name], "shape": list(tensor.shape), "data_offsets": [start, end]}

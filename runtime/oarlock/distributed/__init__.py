@@ -13,9 +13,11 @@ from ..collectives.calls import (
 )
 from ..collectives.world import Group, get_rank, get_world_size, is_initialized, new_group
 from . import fleet
+from ._checkpoint import Checkpointer
 from .parallel import DataParallel, ParallelEnv, ParallelStrategy, init_parallel_env, scale_loss, sync_params_buffers
 
 __all__ = [
+    "Checkpointer",
     "CollectiveMismatch",
     "CollectiveTimeout",
     "DataParallel",

@@ -1,0 +1,67 @@
+"""Turn SIGTERM and SIGUSR1 into a request that training can answer between two steps."""
+
+from __future__ import annotations
+
+import os
+import signal
+import threading
+import warnings
+from types import FrameType
+from typing import Any
+
+_SIGNALS = (signal.SIGTERM, signal.SIGUSR1)
+
+_listeners: list[Listener] = []
+_displaced: dict[int, Any] = {}  # The handlers that were there before ours.
+
+
+def _on_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def _put_back(number: int) -> None:
+    handler = _displaced.pop(number)
+    signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+def _handle(number: int, frame: FrameType | None) -> None:
+    listeners = [listener for listener in _listeners if listener.process == os.getpid()]
+    for listener in listeners:
+        listener.signal = listener.signal or number
+    if callable(displaced := _displaced.get(number)):
+        displaced(number, frame)
+    elif not listeners and signal.getsignal(number) is _handle:
+        _put_back(number)  # Nobody will answer, as in a fork that `Pool.terminate` means to end.
+        signal.raise_signal(number)
+
+
+class Listener:
+    """`signal` is the first that has come, or 0."""
+
+    def __init__(self) -> None:
+        self.signal, self.process = 0, os.getpid()
+        _listeners.append(self)
+        if not _on_main_thread():
+            warnings.warn(
+                "This Checkpointer was made outside the main thread, so it cannot catch SIGTERM to save before a stop. "
+                "Make it in the main thread.",
+                stacklevel=3,
+            )
+            return
+        for number in _SIGNALS:
+            # A handler that came after ours may call ours, so ours must not call it.
+            if number not in _displaced or not callable(signal.getsignal(number)):
+                _displaced[number] = signal.getsignal(number)
+                signal.signal(number, _handle)
+
+    def renew(self) -> None:
+        """MPI takes over SIGUSR1 when it starts, without Python's knowledge."""
+        for number in _SIGNALS if _on_main_thread() else ():
+            if signal.getsignal(number) is _handle:
+                signal.signal(number, _handle)
+
+    def release(self) -> None:
+        _listeners.remove(self)
+        for number in _SIGNALS if _on_main_thread() and not _listeners else ():
+            if signal.getsignal(number) is _handle:
+                _put_back(number)
