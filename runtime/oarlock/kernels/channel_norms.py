@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -151,21 +152,23 @@ def _fixed_table(centre: Any, scale: np.ndarray, shift: Any) -> np.ndarray:
     return table
 
 
-def rescale(x: np.ndarray, centre: np.ndarray, scale: np.ndarray, shift: np.ndarray | None, groups: Any) -> np.ndarray:
+def rescale(x: np.ndarray, centre: np.ndarray, scale: np.ndarray, shift: Any, groups: Any) -> tuple[np.ndarray, bool]:
+    """The result, and whether it has the channels last."""
     batch = _batch_of(groups)
     block, is_last = batch.block(x)
     table = _fixed_table(centre, scale, 0 if shift is None else shift)
-    return batch.restored(scaled(block, table, is_last), is_last, x.shape)
+    return batch.restored(scaled(block, table, is_last), is_last, x.shape), is_last
 
 
-def rescale_backward(dy: np.ndarray, x: Any, centre: Any, scale: Any, groups: Any, wants_shift: bool) -> list[Any]:
-    """The gradients of `x` if `scale` is given, of the scale if `x` and `centre` are, and of the shift."""
-    batch, dx, dscale, dshift = _batch_of(groups), None, None, None
-    block, is_last = batch.block(dy if x is None else x)
-    pull = block if x is None else as_block(batch.channels_first(dy), is_last)
-    if x is not None or wants_shift:
+def rescale_backward(
+    wanted: Sequence[bool], _into: Any, dy: np.ndarray, x: Any, centre: Any, scale: Any, groups: Any, by_products: Any
+) -> list[Any]:
+    batch, is_last, dx, dscale, dshift = _batch_of(groups), by_products["is_last"], None, None, None
+    pull = as_block(batch.channels_first(dy), is_last)
+    if any(wanted[2:]):
+        block = as_block(batch.channels_first(x), is_last) if wanted[2] else pull
         pulls, products = sums_of(pull, block, is_last, 1)[0]
-        dscale, dshift = None if x is None else (products - centre * pulls).astype(np.float32), pulls.astype(np.float32)
-    if scale is not None:
+        dscale, dshift = (products - centre * pulls).astype(np.float32) if wanted[2] else None, pulls.astype(np.float32)
+    if wanted[0]:
         dx = batch.restored(scaled(pull, _fixed_table(0, scale, 0), is_last), is_last, dy.shape)
     return [dx, None, dscale, dshift]

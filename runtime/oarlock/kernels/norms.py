@@ -67,14 +67,11 @@ def move_running(mean: np.ndarray, variance: np.ndarray, momentum: float, by_pro
 
 
 def rescale(
-    x: np.ndarray, centre: np.ndarray, scale: np.ndarray, shift: np.ndarray | None = None, *, groups: Any
+    x: np.ndarray, centre: np.ndarray, scale: np.ndarray, shift: Any = None, *, groups: Any, by_products: Any = None
 ) -> np.ndarray | None:
-    return channel_norms.rescale(x, centre, scale, shift, groups) if _serves(x, groups, centre, scale, shift) else None
-
-
-def rescale_backward(
-    wanted: Sequence[bool], _into: Sequence[Any], dy: np.ndarray, x: Any, centre: Any, scale: Any, groups: Any
-) -> list[Any] | None:
-    if not _serves(dy, groups, centre, scale) or (x is not None and x.dtype != _FLOAT32):
+    if not _serves(x, groups, centre, scale, shift):
         return None
-    return channel_norms.rescale_backward(dy, x, centre, scale, groups, any(wanted[3:]))
+    y, is_last = channel_norms.rescale(x, centre, scale, shift, groups)
+    if by_products is not None:
+        by_products["is_last"] = is_last
+    return y

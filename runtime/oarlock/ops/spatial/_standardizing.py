@@ -17,7 +17,7 @@ from ...core.op import Kind, Op, Precision, op
 from ...core.place import Array, Namespace
 from ...core.samples import Sample, floats, positives
 from ...core.tensor import Tensor
-from ...kernels import norms
+from ...kernels import channel_norms, norms
 from ..casting import widened
 from ..creation import constant
 from ..elementwise import rsqrt, square
@@ -194,7 +194,7 @@ def standardize(x: Tensor, weight: Tensor | None, bias: Tensor | None, groups: G
     precision=Precision.KEEP,
     samples=[Sample(floats(2, 3, 2), *[floats(3)] * count, groups=_BY_CHANNEL) for count in (2, 3)],
     kernel=norms.rescale,
-    backward_kernel=norms.rescale_backward,
+    backward_kernel=channel_norms.rescale_backward,
 )
 def rescale(
     xp: Namespace, x: Array, centre: Array, scale: Array, shift: Array | None = None, *, groups: Groups

@@ -19,6 +19,7 @@ from ...core.op import Kind, op
 from ...core.place import Array, Namespace
 from ...core.samples import Sample, floats, indices
 from ...core.tensor import Tensor
+from ...kernels import taps as kernels
 
 
 class Taps:
@@ -101,6 +102,8 @@ _on_windows = functools.partial(op, kind=Kind.OPAQUE, samples=[Sample(floats(2, 
     infer=_resampled,
     kind=Kind.OPAQUE,
     samples=[Sample(floats(2, 3, 4), taps=_WINDOWS), Sample(floats(2, 3), taps=_BLEND)],
+    kernel=kernels.weighted,
+    backward_kernel=kernels.backward,
 )
 def weighted_taps(xp: Namespace, x: Array, *, taps: Sequence[Taps]) -> Array:
     """The weighted sums along the last axes, with one table for each."""
@@ -118,7 +121,7 @@ def _(dy: Tensor, taps: Sequence[Taps]) -> Tensor:
     return weighted_taps(dy, taps=tuple(each.transposed for each in taps))
 
 
-@_on_windows(infer=_resampled)
+@_on_windows(infer=_resampled, kernel=kernels.largest, backward_kernel=kernels.backward)
 def largest_tap(xp: Namespace, x: Array, *, taps: Sequence[Taps]) -> Array:
     """The largest of what each output reads. The first such input gets the gradient."""
     result = x
@@ -127,7 +130,7 @@ def largest_tap(xp: Namespace, x: Array, *, taps: Sequence[Taps]) -> Array:
     return x.copy() if result is x else result
 
 
-@_on_windows(infer=lambda x, *, taps: Spec(_resampled(x, taps=taps).shape, int32))
+@_on_windows(infer=lambda x, *, taps: Spec(_resampled(x, taps=taps).shape, int32), kernel=kernels.largest_positions)
 def largest_tap_positions(xp: Namespace, x: Array, *, taps: Sequence[Taps]) -> Array:
     """Where in its flattened plane each `largest_tap` is, or -1 if it reads nothing."""
     # Unsigned, -1 is the last position of all. So the losers take it, and the smallest position wins.
