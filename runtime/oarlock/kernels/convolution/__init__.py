@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import memory
+from .. import gemm, memory
 from ..channels import sums_of
 from ..threads import thread_count, thread_slots
 from . import plans, sweeps
@@ -98,12 +98,16 @@ def weight_gradient(pull: np.ndarray, x: np.ndarray, into: np.ndarray | None = N
     if channels % groups or filters % groups or not 0 < len(geometry.size) <= AXES:
         return None
     result = memory.empty((filters, channels // groups, *geometry.size), _FLOAT) if into is None else into
+    if geometry.is_pointwise and groups == 1 and result.size > plans.GRADIENT:  # Pixels this long are worth packing.
+        factors = channels_last(pull).reshape(-1, filters).T, channels_last(x).reshape(-1, channels)
+        gemm.product(*factors, into=result.reshape(filters, channels))
+        return result
     if _has_multiplier(channels, filters, groups):
         x, geometry = _as_depthwise(x, filters, geometry)
-    plan = plans.for_weight_gradient(batch, channels // groups, filters // geometry.groups, geometry)
+    plan = plans.for_weight_gradient(batch, channels // groups, filters // geometry.groups, geometry, thread_count())
     layout = plan.layout
     parts = result.reshape(1, -1) if plan.parts == 1 else memory.empty((plan.parts, result.size), _FLOAT)
-    tasks = plan.parts * layout.groups * layout.panels * layout.chunks
+    tasks = plan.parts * layout.tasks
     scratch = memory.scratch(layout.taps * layout.depth * layout.width, _FLOAT)
     arrays = channels_last(x, plan.margins), channels_last(pull), parts, scratch, _tables(plan)
     sweeps.correlate[plan.is_depthwise](tasks, plan.work, plan.grid, layout, plan.paces, plan.pieces, *arrays)

@@ -87,7 +87,7 @@ def _pack_weight(
 def packed_weight(weight: np.ndarray, plan: Plan, is_transposed: bool) -> tuple[np.ndarray, np.ndarray]:
     """[panels, chunks, taps, depth, width], flat, and some numbers that are all 0 if the weight is finite."""
     layout = plan.layout
-    tasks, size = layout.groups * layout.panels * layout.chunks, layout.taps * layout.depth * layout.width
+    tasks, size = layout.tasks, layout.taps * layout.depth * layout.width
     packed, scratch = memory.empty((tasks * (size + 1),), np.float32), memory.scratch(size, np.float32)
     flips = is_transposed and not plan.is_depthwise
     _pack_weight(tasks, weight.size, layout, flips, plan.order, weight.ravel(), packed, scratch)

@@ -24,11 +24,12 @@ _PANEL = _E("PANEL",80 << 10)  # Elements of the weight that a block of pixels i
 _BLOCK = _E("BLOCK",32 << 10)  # Elements of such a block.
 _FEWEST_CELLS, _MOST_CELLS = 48, _E("MC",1024)
 _TASKS_PER_THREAD = 4
-_GRADIENT_ROWS = _E("GR",288)  # Of the panel of the weight's gradient that a task sums.
+GRADIENT = _E("GR",64 << 10)  # Elements of the weight's gradient that a task sums.
+_SMALL_GRADIENT = 16 << 10
 _GRADIENT_CELLS = _E("GC",256)  # The terms that it adds at a time.
 _GRADIENT_TASKS = 64  # The order of the sums depends on it, so it cannot follow the threads.
-_CELLS_IN_PART = _E("CP",512)  # Fewer do not pay for storing and adding a partial sum.
-_GRADIENT_BLOCK = _E("GB",24 << 10)
+_CELLS_IN_PART = _E("CP",1024)  # Fewer do not pay for storing and adding a partial sum.
+_GRADIENT_BLOCK = _E("GB",32 << 10)
 
 
 class Layout(NamedTuple):
@@ -47,6 +48,10 @@ class Layout(NamedTuple):
     chunks: int
     depth: int
     source_pixel: int
+
+    @property
+    def tasks(self) -> int:
+        return self.groups * self.panels * self.chunks
 
 
 class Paces(NamedTuple):
@@ -175,23 +180,28 @@ def for_sweep(batch: int, channels: int, columns: int, geometry: Any, is_transpo
 
 
 @functools.lru_cache(1024)
-def for_weight_gradient(batch: int, channels: int, columns: int, geometry: Any) -> Plan:
-    is_depthwise, taps = _is_depthwise(geometry.groups, channels, columns), math.prod(geometry.size)
+def for_weight_gradient(batch: int, channels: int, columns: int, geometry: Any, threads: int) -> Plan:
+    """The blocks and parts decide the order of the sums, so only panels and chunks may follow the threads."""
+    groups, taps = geometry.groups, math.prod(geometry.size)
+    is_depthwise = _is_depthwise(groups, channels, columns)
     # What an output that reads only padding would bring could not be seen in the result. See `weight_gradient`.
     is_any_blind = any(not span.taps for axis in _axes(batch, geometry, False, False)[1] for span in axis.spans_by_pixel())
     batch, axes, margins = _axes(batch, geometry, False, is_any_blind or (channels < FEW_CHANNELS and not is_depthwise))
-    layout = _layout(geometry.groups, channels, columns, taps, _GRADIENT_ROWS)
-    if not is_depthwise and taps * channels * columns <= _E("SW",8192):  # Memory sets the pace, so read it once.
-        layout = layout._replace(panels=1, width=columns + -columns % min(layout.width, _LINE), chunks=1, depth=channels)
+
+    layouts = [_layout(groups, channels, columns, taps, GRADIENT // panel_width() >> shift) for shift in range(7)]
+    if not is_depthwise and taps * channels * columns <= GRADIENT:  # Then each pixel is read once.
+        width = columns + -columns % min(layouts[0].width, _LINE)
+        layouts.insert(0, layouts[0]._replace(panels=1, width=width, chunks=1, depth=channels))
+    cells = _GRADIENT_BLOCK // (layouts[0].columns if is_depthwise else layouts[0].depth + layouts[0].width)
+    cells = min(_GRADIENT_CELLS, max(cells, _FEWEST_CELLS))
+    grid, _ = grid_of(batch, axes, cells)
+    in_part = _CELLS_IN_PART // (4 if taps * channels * layouts[0].columns * layouts[0].groups <= _SMALL_GRADIENT else 1)
+    parts = max(1, min(-(-_GRADIENT_TASKS // layouts[-1].tasks), math.prod(grid.blocks), math.prod(grid.cells) // in_part))
+    wanted = min(parts * layouts[-1].tasks, threads * _TASKS_PER_THREAD if threads > 1 else 1)
+    layout = next(layout for layout in layouts if parts * layout.tasks >= wanted)
+
     spans = [axis.spans_by_pixel() if is_depthwise else axis.spans_by_tap() for axis in axes]
-    pieces = records(axes, spans, layout.source_pixel, layout.width, False)
-
-    in_cell = layout.columns if is_depthwise else layout.depth + layout.width
-    cells = min(_GRADIENT_CELLS, max(_GRADIENT_BLOCK // in_cell, _FEWEST_CELLS))
-    plan = _plan(batch, axes, margins, layout, cells, pieces)
-    panels = layout.groups * layout.panels
-    parts = min(-(-_GRADIENT_TASKS // (panels * layout.chunks)), plan.blocks, math.prod(plan.grid.cells) // _CELLS_IN_PART)
-
+    plan = _plan(batch, axes, margins, layout, cells, records(axes, spans, layout.source_pixel, layout.width, False))
     meetings, sources, targets = _in_block(plan, axes)
-    streams = (sources if layout.groups * layout.chunks <= 2 else 0), (targets if panels <= 2 else 0)
-    return plan._replace(parts=max(1, parts), paces=_paces(layout, is_depthwise, meetings * layout.depth, *streams))
+    streams = (sources if layout.groups * layout.chunks <= 2 else 0), (targets if layout.groups * layout.panels <= 2 else 0)
+    return plan._replace(parts=parts, paces=_paces(layout, is_depthwise, meetings * layout.depth, *streams))
