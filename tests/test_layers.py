@@ -248,3 +248,13 @@ def test_a_single_number_loads_in_either_shape(shape, given):
     layer.scale = layer.create_parameter(shape, is_bias=True)
     assert layer.set_state_dict({"scale": ol.full(given, 3.0)}) == ([], [])
     assert (layer.scale.item(), layer.scale.shape) == (3, shape)
+
+
+def test_a_declared_member_still_follows_its_registry():
+    layer, other = nn.Linear(2, 2), nn.Linear(2, 2).weight
+    layer._parameters["weight"] = other
+    assert layer.weight is other and not hasattr(nn.Linear, "weight")
+    del layer._parameters["weight"]
+    assert not hasattr(layer, "weight")
+    layer.weight = computed = other * 2  # As weight normalisation does.
+    assert layer.weight is computed

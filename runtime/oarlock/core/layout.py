@@ -11,7 +11,7 @@ import itertools
 import math
 import operator
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +43,10 @@ def _address(array: np.ndarray) -> int:
     return array.__array_interface__["data"][0]
 
 
+def _no_twin() -> None:
+    return None
+
+
 class HiddenLayout:
     """For `whole`, an op's result that is not row-major."""
 
@@ -50,7 +54,7 @@ class HiddenLayout:
 
     def __init__(self, whole: np.ndarray) -> None:
         self._whole = whole
-        self._twin: weakref.ref[np.ndarray] | None = None
+        self._twin: Callable[[], np.ndarray | None] = _no_twin  # Later a weak reference.
         self.pinned: np.ndarray | None = None  # Keeps the twin alive, once its address has been given out.
 
     def position_of(self, view: np.ndarray) -> Position | None:
@@ -101,7 +105,7 @@ class HiddenLayout:
 
     def in_twin(self, view: np.ndarray, position: Position) -> np.ndarray:
         """The same elements as `view`, at its `position` in the twin."""
-        twin = self._twin and self._twin()
+        twin = self._twin()
         if twin is None:
             twin = np.empty(self._whole.nbytes, np.uint8)  # Every view of it keeps this very object alive.
             self._twin = weakref.ref(twin)
@@ -111,7 +115,7 @@ class HiddenLayout:
 
     def spread_write(self, written: np.ndarray) -> None:
         """`written` is a view of the whole or of the twin, and has changed."""
-        twin = self._twin and self._twin()
+        twin = self._twin()
         if twin is None:
             return
         if np.may_share_memory(written, twin):

@@ -131,7 +131,8 @@ class Op:
             require_tensor(tensor, self.name)
             raise
         plan = self._plans[pattern] if now["grad_enabled"] else None
-        kernel, by_products, recorder = self.kernel, None, now["recorder"]
+        kernel, recorder = self.kernel, now["recorder"]
+        by_products: dict[str, Any] | None = None
         if self._leaves_by_products and plan is not None and kernel is not None:
             by_products = {}
             kernel = functools.partial(kernel, by_products=by_products)

@@ -70,7 +70,7 @@ def _stack_row_major(*parts: Array, axis: int) -> Array | None:
     """NumPy's result follows the layout of the parts, and the reshape that usually comes next would copy it again."""
     shape, dtype = parts[0].shape, parts[0].dtype
     result = np.empty((*shape[:axis], len(parts), *shape[axis:]), dtype)
-    before = (slice(None),) * axis
+    before: tuple[Any, ...] = (slice(None),) * axis
     for position, part in enumerate(parts):
         if part.shape != shape or part.dtype != dtype:
             return None

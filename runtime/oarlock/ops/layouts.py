@@ -14,7 +14,7 @@ def seeming_position(x: Tensor) -> Position | None:
     if type(x._data) is not np.ndarray or (x._version is None and x._data.flags.c_contiguous):
         return None
     layout = x._shared_version().layout
-    return layout and layout.position_of(x._data)
+    return None if layout is None else layout.position_of(x._data)
 
 
 def as_it_seems(x: Tensor) -> Array:
