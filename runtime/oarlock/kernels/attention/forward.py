@@ -7,46 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_comm.jit import inlined
+from oarlock_comm.jit import linked
 
 from .. import memory
 from ..elementary import exp_of_nonpositive
-from ..native import address, flush_denormals, pointer, restore_denormals, start_of
+from ..native import flush_denormals, restore_denormals
 from ..packing import pack
-from ..simd import any_lane, first_lanes, lanes, load, maximum, spread, store, where
-from ..threads import parallel
+from ..records import floats, on_record
+from ..simd import lanes, load, maximum, spread, store, where
 from ..tiles import ADD, multiply
-from .blocks import (
-    AREA,
-    LARGEST_SCORE,
-    LARGEST_VALUE,
-    LOWEST,
-    SIDE,
-    Job,
-    Operand,
-    find_scores,
-    job_for,
-    operand,
-    pack_queries,
-    row_of,
-    span_at,
-    whole_vectors,
-)
+from .blocks import LOWEST, check, clear, find_scores, pack_queries, span_at
+from .dropout import drop, plan_for
+from .job import AREA, SIDE, job_at, job_for, operands_of, row_of
 
 
-@inlined
-def _exceeds(start: Any, step: int, rows: int, width: int, limit: float) -> bool:
-    """NaN exceeds every limit."""
-    found = first_lanes(0, spread(0, start))
-    for i in range(rows):
-        for j in range(0, width, lanes(start)):
-            found |= ~(abs(load(start + (i * step + j), width - j)) <= limit)
-    return any_lane(found)
-
-
-@inlined
-def _weigh(count: int, rows: int, scores: Any, peaks: Any, sums: Any, totals: Any, features: int) -> None:
+@linked
+def _weigh(count: int, rows: int, block: int, statistics: int, results: int, features: int) -> None:
     """Turn scores into weights below each query's new peak, and shrink to match what is summed so far."""
+    scores, peaks, totals = floats(block), floats(statistics), floats(results)
     for i in range(0, rows, lanes(scores)):
         column, peak = scores + i, load(peaks + i)
         for j in range(0, count, 2):
@@ -59,85 +37,82 @@ def _weigh(count: int, rows: int, scores: Any, peaks: Any, sums: Any, totals: An
             store(column + j * SIDE, weight)
             total += weight
         store(peaks + i, peak)
-        store(sums + i, load(sums + i) * shrink + total)
+        store(peaks + (SIDE + i), load(peaks + (SIDE + i)) * shrink + total)
         for j in range(features):
             store(totals + (j * SIDE + i), load(totals + (j * SIDE + i)) * shrink)
 
 
-@parallel
-def _attend(start: int, stop: int, thread: int, job: Job, out: Operand, statistics: Any, work: Any, wild: Any) -> None:
-    mode = flush_denormals()
-    scores = start_of(work) + thread * work.shape[1]
-    queries = scores + AREA
-    totals = queries + job.width * SIDE
-    flag = pointer(address(totals + job.value_width * SIDE), 0)
-    blocks, limit = -(-job.queries // SIDE), math.sqrt(LARGEST_SCORE / (job.width * abs(job.scale) + 1e-9))
+@on_record
+def _attend(start: int, stop: int, thread: int, record: int) -> None:
+    job, mode = job_at(record), flush_denormals()
+    spare = floats(job.scratch) + thread * job.scratch_row
+    scores = spare + 3 * SIDE
+    queries, totals = scores + AREA, scores + (AREA + job.width * SIDE)
+    blocks, key_row, value_row, features = -(-job.queries // SIDE), job.key.row, job.value.row, job.value_width
     for task in range(start, stop):
-        pair, turn = divmod(task, blocks)
-        batch, head = divmod(pair, job.heads)
-        block = turn // 2 if turn % 2 == 0 else blocks - 1 - turn // 2  # Short and long in turn, if it is causal.
-        top, shared = block * SIDE, head // job.group
-        rows = min(SIDE, job.queries - top)
-        keys, values = row_of(job.key, batch, shared, 0), row_of(job.value, batch, shared, 0)
+        pair, turn = task // blocks, task % blocks
+        batch, head = pair // job.heads, pair % job.heads
+        block = blocks - 1 - (turn >> 1) if turn & 1 else turn >> 1  # Short and long in turn, if it is causal.
+        top, values = block * SIDE, row_of(job.value, batch, head // job.group, 0)
+        rows, query = min(SIDE, job.queries - top), row_of(job.query, batch, head, top)
+        check((record, query, job.query.row, rows, job.width, True))
+        if head % job.group == 0:  # Each task checks a share of the keys and values, so hidden ones are checked too.
+            first = job.keys * block // blocks
+            count = job.keys * (block + 1) // blocks - first
+            check((record, row_of(job.key, batch, head // job.group, first), key_row, count, job.width, True))
+            check((record, values + first * value_row, value_row, count, features, False))
 
-        # Each task checks a share of the keys and values, so hidden ones are checked too.
-        first, end = job.keys * block // blocks, job.keys * (block + 1) // blocks
-        is_wild = _exceeds(row_of(job.query, batch, head, top), job.query[3], rows, job.width, limit)
-        if head % job.group == 0:
-            is_wild |= _exceeds(keys + first * job.key[3], job.key[3], end - first, job.width, limit)
-            is_wild |= _exceeds(
-                values + first * job.value[3], job.value[3], end - first, job.value_width, LARGEST_VALUE
-            )
+        pack_queries((record, query, job.query.row, rows, queries))
+        clear((totals, SIDE, features, SIDE))
+        peaks = floats(job.statistics) + (pair * blocks + block) * 2 * SIDE
+        for i in range(0, SIDE, lanes(peaks)):
+            store(peaks + i, spread(-math.inf, peaks))
+            store(peaks + (SIDE + i), spread(0, peaks))
 
-        pack_queries(job, batch, head, top, rows, queries)
-        peaks = start_of(statistics) + (pair * blocks + block) * 2 * SIDE
-        sums = peaks + SIDE
-        for i in range(SIDE):
-            peaks[i], sums[i] = -math.inf, 0
-        for i in range(job.value_width * SIDE):
-            totals[i] = 0
-
-        first, end = 0, min(top + rows, job.keys) if job.causal else job.keys
+        end = min(top + rows, job.keys) if job.causal else job.keys
+        first = end - end  # A plain 0 would make Numba compile the calls below twice.
         while first < end:
-            count, left = span_at(job, top, first)
-            place, these = (batch, head, top + left, first), (keys + first * job.key[3], job.key[3])
-            if find_scores(job, place, (count, rows - left), these, queries + left, peaks + left, scores, flag):
-                _weigh(count, rows - left, scores, peaks + left, sums + left, totals + left, job.value_width)
-                shape = (job.value_width, whole_vectors(rows - left, scores), count)
-                these_values = (values + first * job.value[3], 1, job.value[3])
-                multiply(shape, these_values, (scores, SIDE), (totals + left, SIDE), ADD)
+            count, left = span_at(job.causal, end - first, first - top)
+            seeing = rows - left
+            find_scores((record, batch, head, top + left, first, count, seeing, queries + left, peaks + left, scores))
+            if scores[-1]:
+                _weigh((count, seeing, scores, peaks + left, totals + left, features))
+                position = (pair * job.queries + top + left) * job.keys + first
+                drop(job.dropout, position, job.keys, count, seeing, spare, scores)
+                shape = (features, (seeing + lanes(scores) - 1) & -lanes(scores), count)
+                multiply(shape, (values + first * value_row, 1, value_row), (scores, SIDE), (totals + left, SIDE), ADD)
             first += count
 
-        for i in range(0, rows, lanes(sums)):
-            total = load(sums + i)
-            is_wild |= any_lane((total != total) & first_lanes(rows - i, total))  # From NaN or inf in the bias.
+        check((record, peaks + SIDE, 0, 1, rows, False))  # NaN or inf in the bias shows in the sums.
+        for i in range(0, rows, lanes(peaks)):
+            total = load(peaks + (SIDE + i))
             share = where(total == 0, 0, 1 / total)
-            store(sums + i, share)
-            for j in range(job.value_width):
+            store(peaks + (SIDE + i), share)
+            for j in range(features):
                 store(totals + (j * SIDE + i), load(totals + (j * SIDE + i)) * share)
-        pack((rows, job.value_width), (totals, 1, SIDE), (row_of(out, batch, head, top), out[3]))
-        if is_wild:
-            wild[0] = True
+        pack((rows, features), (totals, 1, SIDE), (row_of(job.out, batch, head, top), job.out.row))
     restore_denormals(mode)
 
 
 def attention(*inputs: np.ndarray, how: Any, by_products: Any = None) -> np.ndarray | None:
     """The result lies in memory as [batch, steps, heads, features], so joining the heads is free."""
-    arrays = list(inputs)
-    found = job_for(arrays, how)
-    if found is None:
+    arrays = operands_of(inputs, how)
+    if arrays is None:
         return None
-    job, batch = found
-    out = memory.empty((batch, job.queries, job.heads, job.value_width), np.float32).transpose(0, 2, 1, 3)
-    tasks, features = batch * job.heads * -(-job.queries // SIDE), job.width + job.value_width
-    # For each task, its queries' peaks and then the inverses of their sums.
-    statistics, wild = memory.empty((tasks * 2 * SIDE,), np.float32), np.zeros(1, bool)
-    work = memory.scratch(AREA + (features + 1) * SIDE, np.float32)
-    _attend(
-        tasks, batch * job.heads * job.queries * job.keys * features // 16, job, operand(out), statistics, work, wild
+    batch, (_, heads, queries, width), (_, _, keys, value_width) = (
+        max(map(len, arrays)),
+        arrays[0].shape,
+        arrays[2].shape,
     )
-    if wild[0]:
+    out = memory.empty((batch, queries, heads, value_width), np.float32).transpose(0, 2, 1, 3)
+    tasks, features = batch * heads * -(-queries // SIDE), width + value_width
+    statistics, is_wild = memory.empty((tasks * 2 * SIDE,), np.float32), np.zeros(1, np.int64)
+    dropout = plan_for(inputs[-1], how.drop) if how.drop else None
+    scratch = memory.scratch(AREA + (features + 3) * SIDE, np.float32)
+    job = job_for(arrays, how, out, dropout, statistics, is_wild, scratch)
+    _attend(tasks, batch * heads * queries * keys * features // 16, job)
+    if is_wild[0]:
         return None
     if by_products is not None:
-        by_products["statistics"] = statistics
+        by_products.update(statistics=statistics, dropout=dropout)
     return out

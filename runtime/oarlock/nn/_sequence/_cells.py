@@ -4,24 +4,28 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 from ...core.dtypes import DType, as_dtype
+from ...core.mode import mode
 from ...core.tensor import Tensor, require_tensor
 from ...ops.activations import relu, sigmoid
 from ...ops.creation import constant
 from ...ops.elementwise import tanh
-from ...ops.joining import split
+from ...ops.fusing import can_fuse
 from ...ops.products import linear
-from ...ops.shapes import reverse_axes
+from ...ops.recurrence import Recurring, gru_step, lstm_step, recurrence, run_steps, simple_step
+from ...ops.shapes import reverse_axes, unsqueeze
 from .._layer import Layer
 from .._parameter import AttrLike, Parameter
 from ..initializer import Constant, Uniform
 from ._checks import require_positive
 from ._nests import Nest, leaves, map_nest
 
-Step = Callable[[Nest, Nest], tuple[Nest, Nest]]
+
+def _as_states(parts: list[Tensor]) -> Nest:
+    return parts[0] if len(parts) == 1 else tuple(parts)
 
 
 def _is_shape(nest: Nest) -> bool:
@@ -69,10 +73,7 @@ class RNNCellBase(Layer):
 
 
 class BuiltInCell(RNNCellBase):
-    """A cell whose gates add an affine map of the input to one of the hidden state.
-
-    The first map needs no state, so `_prepare` applies it to a whole sequence in one product.
-    """
+    """A cell whose gates add an affine map of the input to one of the hidden state. See `ops.recurrence`."""
 
     def __init__(
         self, input_size: int, hidden_size: int, gates: int, attrs: tuple[AttrLike, ...], output_size: int
@@ -107,34 +108,49 @@ class BuiltInCell(RNNCellBase):
     def forward(self, inputs: Tensor, states: Nest = None) -> tuple[Tensor, Nest]:
         if states is None:
             states = self.get_initial_states(inputs)
-        projected, step = self._prepare(inputs, states)
-        return step(projected, states)
+        parts = self._checked_states(inputs, states)
+        if inputs.ndim == 2 and (kind := self._fused_kind(inputs, len(inputs), parts)):
+            new = recurrence(unsqueeze(inputs, 0), *self._weights(), *parts, how=Recurring(kind, True, False))[1:]
+        else:
+            from_input = linear(inputs, reverse_axes(self.weight_ih), self.bias_ih)
+            new = self._advance(from_input, linear(parts[0], reverse_axes(self.weight_hh), self.bias_hh), parts)
+        return new[0], _as_states(new)
 
-    def _prepare(self, inputs: Tensor, states: Nest) -> tuple[Tensor, Step]:
-        """The inputs' share of the gates, and the function that takes one step's share and the states."""
-        self._check(inputs, states)
-        recurrent = reverse_axes(self.weight_hh)
-        input_bias, hidden_bias = self._biases()
+    def _run(
+        self, inputs: Tensor, states: Nest, valid: Tensor | None, time_major: bool, is_reverse: bool
+    ) -> tuple[Tensor, Nest]:
+        """What calling the cell at each step would give."""
+        parts = self._checked_states(inputs, states)
+        if inputs.ndim == 3 and (kind := self._fused_kind(inputs, inputs.shape[1 if time_major else 0], parts)):
+            rest = parts if valid is None else [*parts, valid]
+            outputs, *new = recurrence(inputs, *self._weights(), *rest, how=Recurring(kind, time_major, is_reverse))
+        else:
+            outputs, *new = run_steps(self._advance, inputs, self._weights(), parts, valid, time_major, is_reverse)
+        return outputs, _as_states(new)
 
-        def step(projected: Tensor, states: Nest) -> tuple[Tensor, Nest]:
-            hidden = states if isinstance(states, Tensor) else states[0]
-            return self._advance(projected, linear(hidden, recurrent, hidden_bias), states)
+    def _weights(self) -> list[Tensor]:
+        return [self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh]
 
-        return linear(inputs, reverse_axes(self.weight_ih), input_bias), step
+    def _fused_kind(self, inputs: Tensor, batch: int, states: list[Tensor]) -> str | None:
+        """The cell's kind, if the one op can stand for it, and nothing needs broadcasting or promotion."""
+        tensors = [*self._weights(), *states]
+        if not can_fuse(inputs) or any(state._data.shape != (batch, self.hidden_size) for state in states):
+            return None
+        for tensor in tensors:
+            if tensor is None or (tensor.dtype != inputs.dtype and not (mode.autocast and can_fuse(tensor))):
+                return None
+        return self._kind() if self._gate_activation is sigmoid and self._activation is tanh else None
 
-    def _biases(self) -> tuple[Tensor | None, Tensor | None]:
-        """Where the gates are a plain sum, both biases go with the input, and leave the loop."""
-        if self.bias_ih is None or self.bias_hh is None:
-            return self.bias_ih, self.bias_hh
-        return self.bias_ih + self.bias_hh, None
+    def _kind(self) -> str | None:
+        raise NotImplementedError
 
-    def _advance(self, from_input: Tensor, from_hidden: Tensor, states: Nest) -> tuple[Tensor, Nest]:
+    def _advance(self, from_input: Tensor, from_hidden: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
         raise NotImplementedError
 
     def _state_sizes(self) -> list[int]:
         return [self.hidden_size]
 
-    def _check(self, inputs: Tensor, states: Nest) -> None:
+    def _checked_states(self, inputs: Tensor, states: Nest) -> list[Tensor]:
         caller = type(self).__name__
         if require_tensor(inputs, caller).shape[-1:] != [self.input_size]:
             raise ValueError(
@@ -150,6 +166,7 @@ class BuiltInCell(RNNCellBase):
                 f"{caller} needs as its states {'one tensor' if len(sizes) == 1 else 'a pair'} of {wanted}, "
                 f"but got {type(states).__name__} of {', '.join(str(part._spec()) for part in parts)}."
             )
+        return parts
 
     def extra_repr(self) -> str:
         return f"{self.input_size}, {self.hidden_size}"
@@ -176,9 +193,11 @@ class SimpleRNNCell(BuiltInCell):
         self.activation, self.name = activation, name
         self._activation_fn = tanh if activation == "tanh" else relu
 
-    def _advance(self, from_input: Tensor, from_hidden: Tensor, _states: Nest) -> tuple[Tensor, Nest]:
-        hidden = self._activation_fn(from_input + from_hidden)
-        return hidden, hidden
+    def _kind(self) -> str | None:
+        return {tanh: "tanh", relu: "relu"}.get(self._activation_fn)
+
+    def _advance(self, from_input: Tensor, from_hidden: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+        return simple_step(from_input, from_hidden, states, self._activation_fn)
 
     def extra_repr(self) -> str:
         return super().extra_repr() + ("" if self.activation == "tanh" else f", activation={self.activation}")
@@ -216,14 +235,12 @@ class LSTMCell(BuiltInCell):
     def _state_sizes(self) -> list[int]:
         return [self.proj_size or self.hidden_size, self.hidden_size]
 
-    def _advance(self, from_input: Tensor, from_hidden: Tensor, states: Nest) -> tuple[Tensor, Nest]:
-        gate, squash = self._gate_activation, self._activation
-        admit, keep, candidate, emit = split(from_input + from_hidden, 4, -1)
-        memory = gate(keep) * states[1] + gate(admit) * squash(candidate)
-        hidden = gate(emit) * squash(memory)
-        if self.proj_size:
-            hidden = linear(hidden, self.weight_ho)
-        return hidden, (hidden, memory)
+    def _kind(self) -> str | None:
+        return None if self.proj_size else "lstm"
+
+    def _advance(self, from_input: Tensor, from_hidden: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+        hidden, memory = lstm_step(from_input, from_hidden, states, self._gate_activation, self._activation)
+        return [linear(hidden, self.weight_ho) if self.proj_size else hidden, memory]
 
 
 class GRUCell(BuiltInCell):
@@ -243,14 +260,8 @@ class GRUCell(BuiltInCell):
         super().__init__(input_size, hidden_size, 3, attrs, hidden_size)
         self.name = name
 
-    def _biases(self) -> tuple[Tensor | None, Tensor | None]:
-        return self.bias_ih, self.bias_hh  # The reset gate scales part of the second.
+    def _kind(self) -> str | None:
+        return "gru"
 
-    def _advance(self, from_input: Tensor, from_hidden: Tensor, states: Nest) -> tuple[Tensor, Nest]:
-        lengths = [2 * self.hidden_size, self.hidden_size]
-        input_gates, input_part = split(from_input, lengths, -1)
-        hidden_gates, hidden_part = split(from_hidden, lengths, -1)
-        reset, update = split(self._gate_activation(input_gates + hidden_gates), 2, -1)
-        candidate = self._activation(input_part + reset * hidden_part)
-        hidden = candidate + update * (states - candidate)
-        return hidden, hidden
+    def _advance(self, from_input: Tensor, from_hidden: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+        return gru_step(from_input, from_hidden, states, self._gate_activation, self._activation)

@@ -1,8 +1,4 @@
-"""Run a cell along a sequence.
-
-The inputs are cut into steps by one op and the outputs joined by another. Indexing each step instead would give
-each a gradient as large as the whole sequence, and make backward quadratic in its length.
-"""
+"""Run a cell along a sequence, whose steps are cut and joined by one op each, as in `ops.recurrence`."""
 
 from __future__ import annotations
 
@@ -13,10 +9,10 @@ from ...core.dtypes import bool_
 from ...core.tensor import Tensor, require_tensor
 from ...ops.attention import sequence_mask
 from ...ops.joining import concat, stack, unbind
-from ...ops.logic import where
-from ...ops.shapes import reverse_axes, unsqueeze, with_shape
+from ...ops.recurrence import unless_padding
+from ...ops.shapes import reverse_axes, unsqueeze
 from .._layer import Layer
-from ._cells import BuiltInCell, Step
+from ._cells import BuiltInCell
 from ._nests import Nest, leaves, map_nest, refill
 
 
@@ -32,11 +28,7 @@ def valid_steps(caller: str, sequence_length: Tensor, inputs: Tensor, time_major
     return unsqueeze(reverse_axes(mask) if time_major else mask, -1)
 
 
-def _unless_padding(valid: Tensor, new: Tensor, old: Tensor) -> Tensor:
-    return where(valid if new.ndim == 2 else with_shape(valid, [len(valid)] + [1] * (new.ndim - 1)), new, old)
-
-
-def _can_prepare(cell: Layer) -> bool:
+def _is_unobserved(cell: Layer) -> bool:
     """Whether nobody would notice that the cell is not called at each step."""
     is_plain = getattr(cell.forward, "__func__", None) is BuiltInCell.forward and type(cell).__call__ is Layer.__call__
     return is_plain and not (cell._forward_pre_hooks or cell._forward_post_hooks)
@@ -65,19 +57,17 @@ def _unroll(
     time_axis = 0 if time_major else 1
     if states is None:
         states = cell.get_initial_states(batch_ref=inputs, batch_dim_idx=1 - time_axis)
-    masks = None
-    if sequence_length is not None:
-        masks = unbind(valid_steps(caller, sequence_length, leaves(inputs)[0], time_major), time_axis)
+    valid = None if sequence_length is None else valid_steps(caller, sequence_length, leaves(inputs)[0], time_major)
+    if not options and _is_unobserved(cell):
+        return cell._run(inputs, states, valid, bool(time_major), bool(is_reverse))
 
-    step: Step = functools.partial(cell, **options)
-    if not options and _can_prepare(cell):
-        inputs, step = cell._prepare(inputs, states)
+    masks = None if valid is None else unbind(valid, time_axis)
     slices = [refill(inputs, parts) for parts in zip(*(unbind(x, time_axis) for x in leaves(inputs)), strict=True)]
 
     outputs: list[Nest] = [None] * len(slices)
     for time in range(len(slices))[:: -1 if is_reverse else 1]:
-        outputs[time], new = step(slices[time], states)
-        states = new if masks is None else map_nest(functools.partial(_unless_padding, masks[time]), new, states)
+        outputs[time], new = cell(slices[time], states, **options)
+        states = new if masks is None else map_nest(functools.partial(unless_padding, masks[time]), new, states)
     return map_nest(lambda *parts: stack(parts, time_axis), *outputs), states
 
 
