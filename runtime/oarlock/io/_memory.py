@@ -9,7 +9,7 @@ import contextlib
 import copy
 import random
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -61,7 +61,7 @@ def _set_state(generator: Any, state: Any) -> None:
         generator.setstate((state["version"], tuple(state["words"].tolist()), state["gauss"]))
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: Any) -> TypeGuard[int]:
     return type(value) is int or isinstance(value, np.integer)
 
 

@@ -77,7 +77,7 @@ class Progress:
 
     def state(self, loader: DataLoader) -> State:
         bookmark = self._bookmark()
-        memory = self._memory.take() | {"global": {}}  # The Checkpointer saves those, with or without a loader.
+        memory: State = self._memory.take() | {"global": {}}  # The Checkpointer saves those, with or without a loader.
         state: State = {"layout": self._layout(loader, memory), "memory": memory, "epoch": self.epoch}
         if bookmark is None:
             saved = self._saved or {"pass": None, "notes": [None] * loader.num_workers}
