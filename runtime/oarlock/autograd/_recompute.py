@@ -50,7 +50,7 @@ def _saving_nodes(outputs: object, since: int) -> list[OpNode]:
 
 
 def _outline(nodes: Sequence[OpNode]) -> list[object]:
-    return [(node.plan.op, node.outputs, node.plan.bulky) for node in nodes]
+    return [(node.op, node.outputs, node.plan.bulky) for node in nodes]
 
 
 class _Block:

@@ -7,7 +7,7 @@ when nothing is being recorded or differentiated again.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from numpy import ndarray
 
@@ -17,6 +17,9 @@ from .mode import mode
 from .op_plan import LEFTOVER, LEFTOVERS, NOTHING, TENSOR, VALUE, Plan, Rule
 from .place import Array, place_of
 from .tensor import Tensor, attached, wrap
+
+if TYPE_CHECKING:
+    from .op import Op
 
 _new = object.__new__
 
@@ -99,6 +102,10 @@ class OpNode(Node):
     plan: Plan
     saved: Any  # A dict, until it is freed.
 
+    @property
+    def op(self) -> Op:
+        return self.plan.op
+
     def add_outputs(self, others: Sequence[Tensor]) -> None:
         """Become the history of an op's further results."""
         self.outputs = (*self.outputs, *[(output._data.shape, output._data.dtype) for output in others])
@@ -108,14 +115,14 @@ class OpNode(Node):
 
     def check(self) -> None:
         if self.saved is None:
-            refuse_freed(self.plan.op.name)
+            refuse_freed(self.op.name)
         if not any_write_since(self.made_at):
             return
         for name in self.plan.bulky:
             value = self.saved.get(name)  # `recompute` may have dropped it.
             for tensor in value if type(value) is tuple else (value,):
                 if isinstance(tensor, Tensor) and tensor._version:
-                    refuse_overwritten(tensor, self.made_at, self.plan.op.name, name)
+                    refuse_overwritten(tensor, self.made_at, self.op.name, name)
 
     def backward(self, gradients: Sequence[Tensor | None], edges: Sequence[Edge | None]) -> Sequence[Tensor | None]:
         saved = self._with_histories(self.saved) if mode.grad_enabled else self.saved
