@@ -5,36 +5,39 @@ import pytest
 
 import oarlock as ol
 import oarlock.nn.functional as F
+from oarlock.kernels import cross_entropy as kernels
 
-from ..support import assert_close, leaf, normal, reference_kernels
-
-
-def both_ways(function, *arrays):
-    """The value and the gradients, from the kernels and from the references."""
-
-    def results():
-        inputs = [leaf(array, array.dtype) for array in arrays]
-        output = function(*inputs)
-        output.backward(ol.to_tensor(normal(*output.shape, seed=9)))
-        return [output, *(tensor.grad for tensor in inputs)]
-
-    with reference_kernels():
-        expected = results()
-    return zip(results(), expected, strict=True)
+from ..support import normal
+from .support import check_against_reference
 
 
-@pytest.mark.parametrize("dtype, tolerance", [("float32", 2e-5), ("float64", 1e-12)])
-@pytest.mark.parametrize("spread", [1, 30, 1e4])
-def test_cross_entropy_over_many_classes(dtype, tolerance, spread):
-    labels = ol.to_tensor([0, 1000, -100, 17, 512])
-    logits = normal(5, 1001, dtype=dtype) * spread
-    for actual, expected in both_ways(lambda z: F.cross_entropy(z, labels, reduction="none"), logits):
-        assert_close(actual, expected, tolerance)
+@pytest.mark.parametrize("reduction", ["none", "mean", "sum"])
+@pytest.mark.parametrize("rows, classes", [(1, 1), (32, 10), (700, 64), (5, 1001), (3, 50_000)])
+def test_any_number_of_classes(rows, classes, reduction):
+    labels = np.random.default_rng(0).integers(classes, size=rows)
+    labels[1::4], labels[0] = -100, classes - 1
+    for spread in (1, 30, 1e4):
+        logits = normal(rows, classes) * spread
+        check_against_reference(lambda *both: F.cross_entropy(*both, reduction=reduction), logits, labels)
+    loss = kernels.cross_entropy(logits, labels, ignore_index=-100, reduction=reduction)
+    assert kernels.cross_entropy_gradient(None, loss, logits, labels, -100, reduction).shape == logits.shape
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_strided_logits_labels_and_gradients(dtype):
+    def loss(logits, labels):
+        return F.cross_entropy(logits[::-1], labels[::2], reduction="none").sum()
+
+    check_against_reference(loss, normal(21, 6, dtype=dtype).T, np.arange(12))
 
 
 def test_nan_and_infinity_give_the_reference_result():
     values = np.float32([[0, -np.inf, 1], [np.nan, 0, 1], [0, np.nan, 1], [np.inf, 0, 1], [-np.inf] * 3, [np.nan] * 3])
-    labels = ol.to_tensor([0, 1, 2, 1, 0, -100])
-    for function in (F.relu, ol.erf, lambda z: F.cross_entropy(z, labels, reduction="none")):
-        for actual, expected in both_ways(function, values):
-            assert_close(actual, expected)
+    labels = np.array([0, 1, 2, 1, 0, -100])
+    check_against_reference(lambda *both: F.cross_entropy(*both, reduction="none"), values, labels)
+
+
+@pytest.mark.parametrize("label", [-1, 3, 1 << 40])
+def test_a_label_out_of_range_raises(label):
+    with pytest.raises(ValueError, match=f"label {label} is not one of the 3 classes"):
+        F.cross_entropy(ol.ones([2, 3]), ol.to_tensor([0, label]))

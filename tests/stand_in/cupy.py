@@ -258,7 +258,7 @@ def RawKernel(code, name):
     """It computes nothing, but checks each launch against the C signature, as CUDA would not."""
     code = re.sub(r"RULE\((\w+)\) \{", r"KERNEL \1(const Chunk* chunks, const T* settings, Index width) {", code)
     parameters = re.search(rf"KERNEL {name}\((.*?)\)", code, re.S)[1].replace("const", "").split(",")
-    pointees = {"T": "d" if code.startswith("typedef double") else "f", "double": "d", "bool": "?"}
+    pointees = {"T": "d" if code.startswith("typedef double") else "f", "double": "d", "unsigned char": "B"}
 
     def launch(grid, block, arguments):
         launched.add(name)

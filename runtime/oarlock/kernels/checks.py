@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from oarlock_comm.jit import compiled
+
 from ..core.place import Array, refuse
+from .native import data_of
 
 
 def is_plain(array: np.ndarray) -> bool:
@@ -15,6 +18,17 @@ def is_plain(array: np.ndarray) -> bool:
 def are_plain(first: np.ndarray, second: np.ndarray) -> bool:
     """Whether both are plain, and of one dtype."""
     return first.dtype == second.dtype and first.flags.c_contiguous and is_plain(second)
+
+
+@compiled()
+def count_kept(count: int, labels: int, classes: int, ignore_index: int) -> int:
+    """How many labels are not ignored, or -1 if one of them is out of range. `labels` is the `id` of dense int64."""
+    kept = known = 0
+    for position in range(count):
+        label = data_of(labels, 0)[position]
+        kept += label != ignore_index
+        known += (label != ignore_index) & (label >= 0) & (label < classes)
+    return kept if known == kept else -1
 
 
 def refuse_unknown_classes(label: Array, classes: int, ignore_index: int | None) -> None:

@@ -1,4 +1,4 @@
-"""Softmax and cross-entropy in one sweep a row, forward and backward."""
+"""Softmax and cross-entropy of float32 logits at once, forward and backward, a row at a time while it is in cache."""
 
 from __future__ import annotations
 
@@ -8,103 +8,96 @@ import numpy as np
 
 from oarlock_comm.jit import compiled
 
-from .checks import is_plain
+from . import memory
+from .checks import count_kept
+from .native import data_of
+from .simd import lanes, load, spread, store
+from .softmax import exponentiate, two_numbers
+from .threads import parallel
 
-_INT64 = np.dtype("int64")
-
-
-@compiled(allocates=True)
-def _shifted_exp(row: np.ndarray, out: np.ndarray) -> float:
-    """Write exp(row - max(row)) to `out`, and return the maximum."""
-    peak = row[0]
-    for j in range(1, row.size):
-        peak = row[j] if row[j] > peak else peak
-    for j in range(row.size):
-        out[j] = math.exp(row[j] - peak)
-    return peak
+_FLOAT32, _INT64 = np.dtype("float32"), np.dtype("int64")
 
 
-@compiled(allocates=True)
-def _total(row: np.ndarray) -> float:
+@parallel
+def _losses(
+    start: int, stop: int, _thread: int, classes: int, ignored: int, logits: int, labels: int, out: int
+) -> None:
+    found, losses = two_numbers(0.0), data_of(out, np.float32(0))
+    for row in range(start, stop):
+        x, label = data_of(logits, np.float32(0)) + row * classes, data_of(labels, 0)[row]
+        if label == ignored:
+            losses[row] = 0
+        else:
+            exponentiate((x, classes, 0, found))
+            losses[row] = math.log(found[1]) + (found[0] - x[label])
+
+
+@compiled()
+def _reduce(rows: int, losses: int, divisor: int, out: int) -> None:
     total = 0.0
-    for j in range(row.size):
-        total += row[j]
-    return total
+    for row in range(rows):
+        total += data_of(losses, np.float32(0))[row]
+    data_of(out, np.float32(0))[0] = total / divisor
 
 
-@compiled(allocates=True)
-def _count_kept(labels: np.ndarray, classes: int, ignore_index: int) -> int:
-    """How many labels are not ignored, or -1 if one of them is out of range."""
-    kept = 0
-    for label in labels:
-        if label != ignore_index:
-            if not 0 <= label < classes:
-                return -1
-            kept += 1
-    return kept
-
-
-@compiled(allocates=True)
-def _forward(logits: np.ndarray, labels: np.ndarray, ignore_index: int, mean: bool, loss: np.ndarray) -> bool:
-    """`loss` has a place for each row, or one for their sum or mean."""
-    kept = _count_kept(labels, logits.shape[1], ignore_index)
-    if kept < 0:
-        return False
-    scratch = np.empty(logits.shape[1], logits.dtype)
-    total = 0.0
-    for i in range(labels.size):
-        value = 0.0
-        if labels[i] != ignore_index:
-            peak = _shifted_exp(logits[i], scratch)
-            value = math.log(_total(scratch)) + (peak - logits[i, labels[i]])
-        total += value
-        if loss.size > 1:
-            loss[i] = value
-    if loss.size == 1:
-        loss[0] = total / max(kept, 1) if mean else total
-    return True
-
-
-@compiled(allocates=True)
-def _backward(
-    logits: np.ndarray, labels: np.ndarray, ignore_index: int, mean: bool, dy: np.ndarray, dx: np.ndarray
-) -> bool:
-    kept = _count_kept(labels, logits.shape[1], ignore_index)
-    if kept < 0:
-        return False
-    for i in range(labels.size):
-        row = dx[i]
-        if labels[i] == ignore_index:
-            for j in range(row.size):
-                row[j] = 0
+@parallel
+def _gradients(
+    start: int,
+    stop: int,
+    _thread: int,
+    classes: int,
+    ignored: int,
+    logits: int,
+    labels: int,
+    dy: int,
+    dy_step: int,
+    divisor: int,
+    out: int,
+) -> None:
+    found, zero = two_numbers(0.0), np.float32(0)
+    for row in range(start, stop):
+        dx, label = data_of(out, zero) + row * classes, data_of(labels, 0)[row]
+        if label == ignored:
+            for j in range(0, classes, lanes(dx)):
+                store(dx + j, spread(0, dx), classes - j)
             continue
-        weight = dy[i if dy.size > 1 else 0] / (kept if mean else 1)
-        _shifted_exp(logits[i], row)
-        total = _total(row)
-        at_label = (row[labels[i]] / total - 1) * weight
-        scale = dx.dtype.type(weight / total)
-        for j in range(row.size):
-            row[j] *= scale
-        row[labels[i]] = at_label
-    return True
+        exponentiate((data_of(logits, zero) + row * classes, classes, dx, found))
+        weight = data_of(dy, zero)[row * dy_step] / divisor
+        share, at_label = weight / found[1], (dx[label] / found[1] - 1) * weight
+        for j in range(0, classes, lanes(dx)):
+            store(dx + j, load(dx + j, classes - j) * share, classes - j)
+        dx[label] = at_label
 
 
-def _serves(logits: np.ndarray, label: np.ndarray) -> bool:
-    fits = logits.ndim == 2 and logits.size > 0 and label.shape == logits.shape[:1]
-    return fits and label.dtype == _INT64 and is_plain(logits)
+def _divisor(logits: np.ndarray, label: np.ndarray, ignore_index: int, reduction: str) -> int:
+    """What the sum of the losses is divided by. 0 leaves the call to the reference, which also reports bad labels."""
+    if not (logits.dtype == _FLOAT32 and label.dtype == _INT64 and logits.size and label.shape == logits.shape[:-1]):
+        return 0
+    kept = count_kept(label.size, id(label), logits.shape[1], ignore_index)
+    return 0 if kept < 0 else (kept or 1) if reduction == "mean" else 1
 
 
 def cross_entropy(logits: np.ndarray, label: np.ndarray, *, ignore_index: int, reduction: str) -> np.ndarray | None:
-    if not _serves(logits, label):
+    label = np.ascontiguousarray(label)
+    if not (divisor := _divisor(logits, label, ignore_index, reduction)):
         return None
-    loss = np.empty(label.shape if reduction == "none" else (), logits.dtype)
-    return loss if _forward(logits, label.ravel(), ignore_index, reduction == "mean", loss.ravel()) else None
+    logits, (rows, classes) = np.ascontiguousarray(logits), logits.shape
+    losses = np.empty(rows, _FLOAT32)
+    _losses(rows, 3 * logits.size, classes, ignore_index, id(logits), id(label), id(losses))
+    if reduction == "none":
+        return losses
+    loss = np.empty((), _FLOAT32)
+    _reduce(rows, id(losses), divisor, id(loss))
+    return loss
 
 
 def cross_entropy_gradient(
     _into: np.ndarray | None, dy: np.ndarray, logits: np.ndarray, label: np.ndarray, ignore_index: int, reduction: str
 ) -> np.ndarray | None:
-    if not _serves(logits, label):
+    label = np.ascontiguousarray(label)
+    if dy.dtype != _FLOAT32 or not (divisor := _divisor(logits, label, ignore_index, reduction)):
         return None
-    dx = np.empty(logits.shape, logits.dtype)
-    return dx if _backward(logits, label.ravel(), ignore_index, reduction == "mean", dy.ravel(), dx) else None
+    logits, (rows, classes), step = np.ascontiguousarray(logits), logits.shape, dy.ndim
+    dx, dy = memory.empty(logits.shape, _FLOAT32), np.ascontiguousarray(dy) if step else dy
+    _gradients(rows, 3 * dx.size, classes, ignore_index, id(logits), id(label), id(dy), step, divisor, id(dx))
+    return dx

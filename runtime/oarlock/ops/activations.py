@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 from ..core.dtypes import DTypeLike, as_dtype
@@ -11,6 +12,7 @@ from ..core.samples import Sample, floats
 from ..core.tensor import Tensor, require_tensor
 from ..kernels import activations as kernels
 from ..kernels import rectifiers
+from ..kernels import softmax as softmax_kernels
 from .casting import as_floating, astype, widened
 from .creation import positions
 from .elementwise import ANY, abs, erf, exp, log, on_any_by, square, tanh
@@ -230,7 +232,8 @@ def swiglu(x: Tensor, y: Tensor | None = None, name: str | None = None) -> Tenso
     return activated(swish(gate) * values, name)
 
 
-_along_axis = op(
+_along_axis = functools.partial(
+    op,
     infer=like_input,
     kind=Kind.REDUCTION,
     precision=Precision.FULL,
@@ -248,24 +251,24 @@ def log_probabilities(xp: Namespace, x: Array, axis: int) -> Array:
     return shifted - xp.log(xp.exp(shifted).sum(axis, keepdims=True))
 
 
-@_along_axis
+@_along_axis(kernel=softmax_kernels.softmax)
 def _softmax(xp: Namespace, x: Array, *, axis: int) -> Array:
     powers = xp.exp(_below_largest(x, axis))
     powers /= powers.sum(axis, keepdims=True)
     return powers
 
 
-@_softmax.gradient("x")
+@_softmax.gradient("x", kernel=softmax_kernels.softmax_gradient)
 def _(dy: Tensor, out: Tensor, axis: int) -> Tensor:
     return out * (dy - sum(dy * out, axis, keepdim=True))
 
 
-@_along_axis
+@_along_axis(kernel=softmax_kernels.log_softmax)
 def _log_softmax(xp: Namespace, x: Array, *, axis: int) -> Array:
     return log_probabilities(xp, x, axis)
 
 
-@_log_softmax.gradient("x")
+@_log_softmax.gradient("x", kernel=softmax_kernels.log_softmax_gradient)
 def _(dy: Tensor, out: Tensor, axis: int) -> Tensor:
     return dy - exp(out) * sum(dy, axis, keepdim=True)
 

@@ -2,16 +2,57 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
+import numpy as np
+
+from ..core.dtypes import uint8
+from ..core.graph import Shape, Spec
+from ..core.op import Effect, Kind, op
+from ..core.place import Array, Namespace, Place
+from ..core.random import replica_stream
+from ..core.samples import Draw, Sample, floats
 from ..core.tensor import Tensor, require_tensor
+from ..kernels import dropout as kernels
 from .casting import as_floating, clone, named
 from .creation import as_scalar
 from .in_place import setitem
 from .keywords import keywords
-from .logic import where
-from .random import keep_mask
 from .specs import as_axes
+
+
+@op(
+    infer=lambda *, count, **_: Spec((count,), uint8),
+    kind=Kind.OPAQUE,
+    effects=Effect.RANDOM,
+    samples=[Sample(count=5, drop=0.5)],
+    kernel=kernels.keep_mask,
+)
+def _keep_mask(xp: Namespace, *, count: int, drop: float, place: Place | None = None) -> Array:
+    """`count` bytes, lowest bit first. Each takes a whole counter of the stream, so any thread can work out its own."""
+    stream = replica_stream()
+    counters: Any = stream.bit_generator
+    counters.advance(0)
+    return xp.asarray(np.packbits(stream.random(8 * count, np.float32) >= drop, bitorder="little"))
+
+
+@op(
+    infer=lambda x, _bits, **_: x,
+    kind=Kind.OPAQUE,
+    samples=[Sample(floats(3, 4), Draw((2,), "uint8", 0, 256), shape=shape, scale=1.5) for shape in ((3, 4), (1, 4))],
+    kernel=kernels.dropout,
+)
+def _dropout(xp: Namespace, x: Array, bits: Array, *, shape: Shape, scale: float) -> Array:
+    """`x` times `scale`, and 0 where its bit is. The bits fill `shape`, which broadcasts to that of `x`."""
+    keep = (bits[:, None] & xp.asarray(1 << np.arange(8, dtype=uint8))).ravel()[: math.prod(shape)]
+    return xp.where(keep.reshape(shape) != 0, x * scale, 0)
+
+
+@_dropout.gradient("x")
+def _(dy: Tensor, bits: Tensor, shape: Shape, scale: float) -> Tensor:
+    kept: Tensor = _dropout(dy, bits, shape=shape, scale=scale)
+    return kept
 
 
 @keywords(input="x")
@@ -35,8 +76,9 @@ def dropout(
     if drop == 0 or (upscale and not training):
         return x if name is None else named(clone(x), name)
     if training:
-        keep = keep_mask(tuple(length if each in axes else 1 for each, length in enumerate(x.shape)), drop, x.place)
-        result = where(keep, x * (1 / (1 - drop)) if upscale and drop < 1 else as_floating(x), 0)
+        shape = tuple(length if each in axes else 1 for each, length in enumerate(x.shape))
+        bits = _keep_mask(count=-(-math.prod(shape) // 8), drop=drop, place=x.place)
+        result = _dropout(as_floating(x), bits, shape=shape, scale=1 / (1 - drop) if upscale and drop < 1 else 1.0)
     else:
         result = x * (1 - drop)
     if inplace:

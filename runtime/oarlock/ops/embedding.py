@@ -12,6 +12,7 @@ from ..core.op import Kind, Precision, op
 from ..core.place import Array, Namespace, refuse
 from ..core.samples import Sample, floats, indices
 from ..core.tensor import Tensor, require_tensor
+from ..kernels import embedding as kernels
 from ..kernels.checks import refuse_unknown_classes
 from .casting import astype, named, widened
 from .creation import constant, positions
@@ -67,6 +68,7 @@ def one_hot(x: Tensor, num_classes: int | Tensor = -1, name: str | None = None) 
         Sample(floats(4, 3), indices(*shape, below=4), padding=padding, by_frequency=False)
         for shape, padding in (((2, 3), None), ((7,), 1), ((), 0), ((0,), None))
     ],
+    kernel=kernels.embedding,
 )
 def _embedding(xp: Namespace, weight: Array, ids: Array, *, padding: int | None, by_frequency: bool) -> Array:
     count = len(weight)
@@ -75,7 +77,7 @@ def _embedding(xp: Namespace, weight: Array, ids: Array, *, padding: int | None,
     return rows if padding is None else xp.where((ids == padding)[..., None], 0, rows)
 
 
-@_embedding.gradient("weight")
+@_embedding.gradient("weight", kernel=kernels.embedding_gradient)
 def _(dy: Tensor, ids: Tensor, weight_shape: Shape, padding: int | None, by_frequency: bool) -> Tensor:
     sums: Tensor = _row_sums(dy, ids, count=weight_shape[0], padding=padding)
     if not by_frequency:
@@ -91,6 +93,7 @@ def _(dy: Tensor, ids: Tensor, weight_shape: Shape, padding: int | None, by_freq
         Sample(floats(2, 3, 2), indices(2, 3, below=4), count=4, padding=1),
         Sample(floats(2), indices(below=4), count=4, padding=None),
     ],
+    kernel=kernels.row_sums,
 )
 def _row_sums(xp: Namespace, rows: Array, ids: Array, *, count: int, padding: int | None) -> Array:
     """A table whose row k is the sum of the rows with id k."""

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..core.dtypes import DType, DTypeLike, as_dtype, bool_, float32, float64, int64, is_floating
+from ..core.dtypes import DType, DTypeLike, as_dtype, float32, float64, int64, is_floating
 from ..core.graph import Shape, Spec
 from ..core.op import Effect, Kind, Op, op
 from ..core.place import Array, Namespace, Place, as_place, refuse
-from ..core.random import current_stream, replica_stream
+from ..core.random import current_stream
 from ..core.samples import Sample, positives, shares
 from ..core.tensor import Tensor, require_tensor
 from .casting import as_floating, astype, named
@@ -77,22 +77,6 @@ def _randperm(xp: Namespace, *, shape: Shape, dtype: DType, place: Place | None 
     if shape[0] < 0:
         raise ValueError("the length is negative.")
     return xp.asarray(current_stream().permutation(shape[0]), dtype)
-
-
-@_random_op(shape=(2, 3), dtype=bool_, drop=0.5)
-def _keep_mask(xp: Namespace, *, shape: Shape, dtype: DType, drop: float, place: Place | None = None) -> Array:
-    # A mask takes whole counters of the stream, so that a GPU can work out the same bits for itself.
-    stream = replica_stream()
-    counters: Any = stream.bit_generator
-    counters.advance(0)
-    keep = stream.random(shape, np.float32) >= drop
-    counters.advance(0)
-    return xp.asarray(keep, dtype)
-
-
-def keep_mask(shape: Shape, drop: float, place: Place) -> Tensor:
-    """Dropout's mask, which differs from replica to replica."""
-    return _keep_mask(shape=shape, dtype=bool_, drop=drop, place=place)
 
 
 @keywords(out=True)

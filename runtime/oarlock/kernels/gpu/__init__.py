@@ -12,6 +12,7 @@ from typing import Any
 from . import elementwise, norms, products, softmax, updates
 
 KERNELS: dict[str, Callable[..., Any]] = {
+    "dropout": elementwise.dropout,
     "erf": elementwise.erf,
     "gelu": elementwise.gelu,
     "gelu.x": elementwise.gelu_gradient,

@@ -1,8 +1,7 @@
-"""Elementwise kernels: those that need erf, which CuPy's arrays lack, and dropout's mask."""
+"""Elementwise kernels: those that need erf, which CuPy's arrays lack, and dropout."""
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import cupy
@@ -45,9 +44,9 @@ KERNEL relu_gradient(T* dx, Index count, const T* dy, const T* y) {
 }
 
 // Philox 4x64 with ten rounds. Each counter gives eight draws of 24 bits, in NumPy's order.
-KERNEL keep_mask(bool* keep, Index count, double drop, const unsigned long long* state) {
+KERNEL keep_mask(unsigned char* bits, Index count, double drop, const unsigned long long* state) {
     typedef unsigned long long Word;
-    EACH_IN_GRID(block, (count + 7) / 8) {
+    EACH_IN_GRID(block, count) {
         Word c[4] = {state[0] + block + 1, state[1], state[2], state[3]}, k0 = state[4], k1 = state[5];
         for (int round = 0; round < 10; round++) {
             const Word a = 0xD2E7470EE14C6C93ULL, b = 0xCA5A826395121157ULL;
@@ -55,20 +54,24 @@ KERNEL keep_mask(bool* keep, Index count, double drop, const unsigned long long*
             c[1] = b * c[2], c[3] = a * c[0], c[0] = first, c[2] = third;
             k0 += 0x9E3779B97F4A7C15ULL, k1 += 0xBB67AE8584CAA73BULL;
         }
-        for (int draw = 0; draw < 8 && block * 8 + draw < count; draw++)
-            keep[block * 8 + draw] = ((unsigned)(c[draw / 2] >> draw % 2 * 32) >> 8) / 16777216.0f >= (float)drop;
+        unsigned kept = 0;
+        for (int draw = 0; draw < 8; draw++)
+            kept |= (((unsigned)(c[draw / 2] >> draw % 2 * 32) >> 8) / 16777216.0f >= (float)drop) << draw;
+        bits[block] = kept;
     }
+}
+
+KERNEL dropout(T* y, Index count, const T* x, const unsigned char* bits, double scale) {
+    EACH_IN_GRID(i, count) y[i] = (bits[i / 8] >> i % 8 & 1) ? x[i] * (T)scale : 0;
 }
 """)
 
 
-def _map(name: str, arrays: tuple[Array, ...], *numbers: int) -> Array | None:
+def _map(name: str, arrays: tuple[Array, ...], *rest: Any) -> Array | None:
     if not serves(*arrays):
         return None
     result = cupy.empty(arrays[0].shape, arrays[0].dtype)
-    SOURCE.run(
-        name, result.dtype, blocks_for(result.size), THREADS, result, result.size, *map(packed, arrays), *numbers
-    )
+    SOURCE.run(name, result.dtype, blocks_for(result.size), THREADS, result, result.size, *map(packed, arrays), *rest)
     return result
 
 
@@ -88,13 +91,17 @@ def relu_gradient(_into: Array | None, dy: Array, out: Array) -> Array | None:
     return _map("relu_gradient", (dy, out))
 
 
-def keep_mask(*, shape: tuple[int, ...], drop: float, **_: Any) -> Array | None:
+def keep_mask(*, count: int, drop: float, **_: Any) -> Array | None:
     """The very bits that the host would draw, so that a seed means the same on both places."""
-    if not math.prod(shape):
+    if not count:
         return None
-    keep, generator = cupy.empty(shape, bool), replica_stream().bit_generator
-    state, counters = generator.state["state"], -(-keep.size // 8)
+    bits, generator = cupy.empty((count,), "uint8"), replica_stream().bit_generator
+    state = generator.state["state"]
     words = cupy.asarray(np.concatenate([state["counter"], state["key"]]))
-    SOURCE.run("keep_mask", np.dtype("f"), blocks_for(counters), THREADS, keep, keep.size, float(drop), words)
-    generator.advance(counters)  # type: ignore[attr-defined]
-    return keep
+    SOURCE.run("keep_mask", np.dtype("f"), blocks_for(count), THREADS, bits, count, float(drop), words)
+    generator.advance(count)  # type: ignore[attr-defined]
+    return bits
+
+
+def dropout(x: Array, bits: Array, *, shape: tuple[int, ...], scale: float) -> Array | None:
+    return _map("dropout", (x,), packed(bits), float(scale)) if x.shape == shape else None
