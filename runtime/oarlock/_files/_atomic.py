@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import fcntl
 import os
 import shutil
 import stat
+import sys
 from collections.abc import Iterator
 from typing import IO
 
@@ -51,6 +53,8 @@ def sync_folder(folder: str) -> None:
     try:
         with opened_folder(folder) as descriptor:
             os.fsync(descriptor)
+            if sys.platform == "darwin":  # There, fsync leaves the data in the drive's cache.
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
     except OSError as error:
         if error.errno in (errno.EIO, errno.ENOSPC, errno.EDQUOT):
             raise
