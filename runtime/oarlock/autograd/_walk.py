@@ -160,7 +160,7 @@ class Walk:
         if held[output] is None:
             held[output] = gradient
         elif self._is_eager and is_sole_holder(held, output):
-            held[output]._data += gradient._data
+            slots.add_into(held[output]._data, gradient._data)
         else:
             held[output] = slots.add(held[output], gradient)
 

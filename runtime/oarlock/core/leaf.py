@@ -11,6 +11,7 @@ import weakref
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
+from . import slots
 from .dtypes import DType
 from .graph import Node, Scope, Version, Watcher
 from .place import Array, Place, moved, place_of
@@ -69,7 +70,7 @@ class Leaf(Node):
         if gradient is None:
             return
         if self.filled:
-            self.array += gradient
+            slots.add_into(self.array, gradient)
             self.note_write()
         else:
             if gradient is not self.array:

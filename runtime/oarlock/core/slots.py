@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .dtypes import DType
     from .graph import Scope, Shape
-    from .place import Place
+    from .place import Array, Place
     from .tensor import Tensor
 
 # Filled by `ops`: arithmetic on gradients, written in ops so that it can be recorded and differentiated.
 add: Callable[[Tensor, Tensor], Tensor]
+add_into: Callable[[Array, Array], None]  # `total += term`, on arrays.
 clone: Callable[[Tensor], Tensor]
 full: Callable[[Shape, float, DType, Place], Tensor]
 # Undoes broadcasting and promotion: sums a gradient down to a shape, and casts it.

@@ -8,7 +8,11 @@ from typing import Any
 import numpy as np
 
 from ..core import slots
+from ..core.mode import kernels
+from ..core.place import Array
 from ..core.tensor import Tensor, add_methods
+from ..kernels.arithmetic import add_into
+from ..kernels.sweeps import LARGE
 from . import (
     arithmetic,
     casting,
@@ -126,6 +130,13 @@ def _operator(function: Callable[..., Tensor], reflected: bool = False) -> Calla
     return method
 
 
+def _add_into(total: Array, term: Array) -> None:
+    if type(total) is np.ndarray and total.size >= LARGE and kernels.enabled and not np.may_share_memory(total, term):
+        add_into(total, term)
+    else:
+        total += term
+
+
 _functions = {name: getattr(module, name) for module in _SUBJECTS for name in module.__all__}
 _functions |= {"sigmoid": sigmoid, "softmax": softmax}
 _functions |= {f"{name}_": in_place.in_place(_functions[name]) for name in f"{_IN_PLACE} {_IN_PLACE_METHODS}".split()}
@@ -189,6 +200,7 @@ add_methods(
 )
 
 slots.add = arithmetic.add
+slots.add_into = _add_into
 slots.clone = casting.clone
 slots.full = creation.constant
 slots.write_out = in_place.write_out
