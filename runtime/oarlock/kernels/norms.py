@@ -71,7 +71,7 @@ def rescale(
 ) -> np.ndarray | None:
     if not _serves(x, groups, centre, scale, shift):
         return None
-    y, is_last = channel_norms.rescale(x, centre, scale, shift, groups)
+    y, plan = channel_norms.rescale(x, centre, scale, shift, groups)
     if by_products is not None:
-        by_products["is_last"] = is_last
+        by_products["plan"] = plan
     return y

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.graph import Shape
-from .channels import sums_of
+from .channels import Sweep, summed, sweep_of
 from .memory import empty
 
 _LARGE = 1 << 15  # Below this many elements, NumPy is as good.
@@ -20,9 +20,7 @@ _FEWEST_TERMS = 8
 
 class _Plan(NamedTuple):
     order: Shape  # The axes as they lie in memory.
-    block: Shape
-    is_last: bool
-    sets: int
+    sweep: Sweep
     kept: Shape  # The result's shape in that order, with every axis.
 
 
@@ -43,20 +41,20 @@ def _plan(shape: Shape, strides: Shape, axes: Shape) -> _Plan | None:
     if len(lengths) > 3 or True not in summed:
         return None
     block, is_last = (1,) * (3 - len(lengths)) + lengths, not summed[-1]
-    if block[1 if is_last else 2] < _FEWEST_TERMS:
+    samples, channels, length = (block[0], block[2], block[1]) if is_last else block
+    if length < _FEWEST_TERMS:
         return None
     kept = tuple(1 if axis in axes else shape[axis] for axis in order)
-    return _Plan(order, block, is_last, block[0] if is_last else 1, kept)
+    return _Plan(order, sweep_of(samples, channels, length, is_last, samples if is_last else 1), kept)
 
 
 def _reduce(averages: bool, x: np.ndarray, *, axes: Shape, keepdim: bool, by_products: Any = None) -> np.ndarray | None:
     if by_products is not None:  # Backward needs nothing else, so it also serves the calls that are declined here.
         by_products["strides"] = x.strides
     plan = _plan(x.shape, x.strides, axes) if x.size >= _LARGE and x.dtype == np.float32 else None
-    if plan is None or not (stored := x.transpose(plan.order)).flags.c_contiguous:
+    if plan is None or not x.transpose(plan.order).flags.c_contiguous:
         return None
-    block = stored.reshape(plan.block)
-    totals = sums_of(block, block, plan.is_last, plan.sets)[:, 0]
+    totals = summed(x, x, plan.sweep)[:, 0]
     result = (totals / (x.size // totals.size) if averages else totals).astype(np.float32)
     result = result.reshape(plan.kept).transpose(_orders(x.shape, x.strides)[1])
     return result if keepdim else result.squeeze(axes)

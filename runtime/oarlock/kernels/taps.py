@@ -16,7 +16,7 @@ import numpy as np
 
 from oarlock_comm.jit import Lazy
 
-from .channels import as_block, lies_last
+from .batches import as_block, lies_last
 from .memory import empty
 from .native import start_of
 from .simd import lanes, load, spread, store, where
