@@ -90,6 +90,8 @@ def test_a_write_to_a_reshaped_transpose_leaves_the_saved_result_alone():
 def test_memory_that_is_handed_out_is_what_it_seems():
     _, y = result_in(ORDERS[0])
     assert np.from_dlpack(y.contiguous().detach()).flags.c_contiguous
+    assert np.from_dlpack(ol.ones([2, 3, 3, 4]).transpose([0, 3, 1, 2]).contiguous()).flags.c_contiguous
+    assert ol.nn.Parameter(y)._data.flags.c_contiguous
     assert y.data_ptr() == y.flatten().data_ptr() == y[1].data_ptr() - 4 * y.strides[0]
     assert np.array_equal(np.from_dlpack(y.detach()), y.numpy())
 
@@ -100,9 +102,9 @@ def test_views_that_both_layouts_allow_copy_nothing():
         assert np.shares_memory(view._data, y._data)
 
 
-def test_joining_and_cutting_channels_keeps_the_layout():
+def test_joining_cutting_and_copying_keep_the_layout():
     _, y = result_in(ORDERS[0])
-    for result in (ol.concat([y, y], 1), *y.split(2, 1)):
+    for result in (ol.concat([y, y], 1), *y.split(2, 1), y.clone(), y.tanh_()):
         assert result._data.transpose(ORDERS[0]).flags.c_contiguous
 
 
@@ -117,7 +119,8 @@ def test_a_gradient_in_any_layout_arrives_row_major():
 def test_results_seem_row_major_and_borrowed_memory_does_not():
     images, heads = ol.randn([2, 4, 4, 3]), ol.randn([2, 3, 2, 4])
     convolved = F.conv2d(images, ol.randn([5, 3, 1, 1]), data_format="NHWC")
-    for result in (convolved, F.scaled_dot_product_attention(heads, heads, heads), images.T * 2):
+    first = F.relu(F.conv2d(images, ol.randn([5, 4, 3, 3])))
+    for result in (convolved, first, F.scaled_dot_product_attention(heads, heads, heads), images.T * 2):
         result.view([-1])[1] = 9
         assert result.is_contiguous() and result.numpy().flat[1] == 9
     assert ol.from_numpy(normal(2, 3).T).strides == ol.from_dlpack(normal(2, 3).T).strides == [1, 3]

@@ -10,7 +10,6 @@ from ..core import names
 from ..core.dtypes import DTypeLike, as_dtype, is_floating
 from ..core.place import Place, as_place
 from ..core.tensor import Tensor, require_tensor, wrap
-from ..ops.casting import clone
 from ..ops.creation import constant
 from ..ops.specs import as_ints
 from .initializer import Constant, Initializer, XavierUniform, global_initializer
@@ -77,7 +76,7 @@ class Parameter(Tensor):
     def __init__(self, data: Tensor | None = None, requires_grad: bool = True, *, name: str | None = None) -> None:
         source = constant((0,), 0, as_dtype(None)) if data is None else require_tensor(data, "Parameter")
         if not source._data.flags.c_contiguous:  # The optimizers' kernels see a parameter as one flat range.
-            source = clone(source.detach())
+            source = wrap(source._data.copy())
         self._data, self._edge, self._leaf, self._version = source._data, None, None, None
         source._shared_version().admit(self)
         self.stop_gradient = not requires_grad

@@ -33,8 +33,10 @@ def named(result: Tensor, name: str | None) -> Tensor:
 
 
 @op(infer=like_input, kind=Kind.ELEMENTWISE, precision=Precision.KEEP, samples=[Sample(floats(2, 3)), Sample(floats())])
-def _clone(xp: Namespace, x: Array) -> Array:
-    return xp.array(x, order="C")
+def _clone(xp: Namespace, x: Array, *, row_major: bool = False) -> Array:
+    may_hide = xp is np and not row_major  # Only the host can hide a layout.
+    stays_channels_last = may_hide and x.ndim > 3 and x.transpose(0, *range(2, x.ndim), 1).flags.c_contiguous
+    return xp.array(x, order="K" if stays_channels_last else "C")
 
 
 @_clone.gradient("x")

@@ -13,7 +13,7 @@ from ..core.op import REGISTRY, Kind, Precision, op
 from ..core.place import Array, Namespace
 from ..core.samples import Sample, floats, indices
 from ..core.tensor import Tensor, require_tensor
-from .casting import clone, named
+from .casting import _clone, named
 from .creation import constant
 from .keywords import keywords
 from .layouts import seeming_position
@@ -100,7 +100,7 @@ def is_contiguous(x: Tensor) -> bool:
 def contiguous(x: Tensor) -> Tensor:
     """`x` if it is contiguous, and else a copy that is."""
     if not is_contiguous(x):
-        return clone(x)
+        return _clone(x, row_major=True)
     # Whoever asks may hand the memory on, so it must be what it seems.
     return x if mode.recorder is not None or x._data.flags.c_contiguous else through_twin(x, x._data.shape)
 
