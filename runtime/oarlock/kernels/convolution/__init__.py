@@ -15,13 +15,12 @@ import numpy as np
 from .. import gemm, memory
 from ..channels import sums_of
 from ..threads import thread_count, thread_slots
-from . import plans, sweeps
-from .copies import channels_last, packed_weight
-from .windows import AXES
+from . import plans
+from .copies import MOST_AXES, channels_last
 
 _FLOAT = np.dtype(np.float32)
 _NO_BIAS = np.empty(0, np.float32)
-_TO_FIRST = {axes: (0, axes, *range(1, axes)) for axes in range(2, 2 + AXES)}
+_TO_FIRST = {axes: (0, axes, *range(1, axes)) for axes in range(2, 2 + MOST_AXES)}
 
 
 def _fits(array: np.ndarray, *shape: int) -> bool:
@@ -30,10 +29,6 @@ def _fits(array: np.ndarray, *shape: int) -> bool:
 
 def _channels_first(array: np.ndarray) -> np.ndarray:
     return array.transpose(_TO_FIRST[array.ndim - 1])
-
-
-def _tables(plan: plans.Plan) -> np.ndarray:
-    return np.empty((thread_slots(), sweeps.TABLES, plan.table_size), np.int64)
 
 
 def _as_depthwise(x: np.ndarray, filters: int, geometry: Any) -> tuple[np.ndarray, Any]:
@@ -46,25 +41,25 @@ def _has_multiplier(channels: int, filters: int, groups: int) -> bool:
     return 1 < groups == channels < filters < groups * plans.FEW_CHANNELS
 
 
-def _sweep(source: np.ndarray, weight: np.ndarray, bias: np.ndarray, geometry: Any, is_transposed: bool) -> np.ndarray | None:
+def _sweep(
+    source: np.ndarray, weight: np.ndarray, bias: np.ndarray, geometry: Any, is_transposed: bool
+) -> np.ndarray | None:
     filters, channels = len(weight) // geometry.groups, weight.shape[1]
     if is_transposed:
         filters, channels = channels, filters
-    plan = plans.for_sweep(len(source), channels, filters, geometry, is_transposed, thread_count())
-    packed, zeros = packed_weight(weight, plan, is_transposed)
+    plan, packing = plans.for_sweep(len(source), channels, filters, geometry, is_transposed, thread_count())
+    packed, zeros = packing(weight)
     # The transposed reference has no padding.
     if (plan.margins if is_transposed else plan.skips_padding) and zeros.any():
         return None
     lengths = geometry.inputs if is_transposed else geometry.outputs
     target = memory.empty((len(source), *lengths, filters * geometry.groups), _FLOAT)
-    tasks = plan.blocks * plan.layout.groups * plan.layout.panels
-    arrays = channels_last(source, plan.margins), packed, bias.ravel(), target.ravel(), _tables(plan)
-    sweeps.convolve[plan.is_depthwise](tasks, plan.work, plan.grid, plan.layout, plan.paces, plan.pieces, *arrays)
+    plan.run(channels_last(source, plan.margins), packed, target.ravel(), bias.ravel())
     return _channels_first(target)
 
 
 def _is_weight(weight: np.ndarray, geometry: Any) -> bool:
-    fits = 0 < len(geometry.size) <= AXES and _fits(weight, *weight.shape[:2], *geometry.size)
+    fits = 0 < len(geometry.size) <= MOST_AXES and _fits(weight, *weight.shape[:2], *geometry.size)
     return fits and len(weight) % geometry.groups == 0 and 0 not in geometry.inputs + geometry.outputs
 
 
@@ -91,27 +86,27 @@ def input_gradient(pull: np.ndarray, weight: np.ndarray, *, geometry: Any) -> np
     return _channels_first(np.reshape(total, (len(pull), *geometry.inputs, groups)))
 
 
-def weight_gradient(pull: np.ndarray, x: np.ndarray, into: np.ndarray | None = None, *, geometry: Any) -> np.ndarray | None:
+def weight_gradient(
+    pull: np.ndarray, x: np.ndarray, into: np.ndarray | None = None, *, geometry: Any
+) -> np.ndarray | None:
     (batch, channels), filters, groups = x.shape[:2], pull.shape[1], geometry.groups
     if not (_fits(x, batch, channels, *geometry.inputs) and _fits(pull, batch, filters, *geometry.outputs)):
         return None
-    if channels % groups or filters % groups or not 0 < len(geometry.size) <= AXES:
+    if channels % groups or filters % groups or not 0 < len(geometry.size) <= MOST_AXES:
         return None
     result = memory.empty((filters, channels // groups, *geometry.size), _FLOAT) if into is None else into
-    if geometry.is_pointwise and groups == 1 and result.size > plans.GRADIENT:  # Pixels this long are worth packing.
+    if geometry.is_pointwise and groups == 1 and result.size > plans.SLICE:  # Pixels this long are worth packing.
         factors = channels_last(pull).reshape(-1, filters).T, channels_last(x).reshape(-1, channels)
         gemm.product(*factors, into=result.reshape(filters, channels))
         return result
     if _has_multiplier(channels, filters, groups):
         x, geometry = _as_depthwise(x, filters, geometry)
     plan = plans.for_weight_gradient(batch, channels // groups, filters // geometry.groups, geometry, thread_count())
-    layout = plan.layout
-    parts = result.reshape(1, -1) if plan.parts == 1 else memory.empty((plan.parts, result.size), _FLOAT)
-    tasks = plan.parts * layout.tasks
-    scratch = memory.scratch(layout.taps * layout.depth * layout.width, _FLOAT)
-    arrays = channels_last(x, plan.margins), channels_last(pull), parts, scratch, _tables(plan)
-    sweeps.correlate[plan.is_depthwise](tasks, plan.work, plan.grid, layout, plan.paces, plan.pieces, *arrays)
-    if plan.parts > 1:
+    count = plan.header.parts
+    parts = result if count == 1 else memory.empty((count, result.size), _FLOAT)
+    sums = memory.empty((thread_slots() * plan.header.c_size,), _FLOAT)
+    plan.run(channels_last(x, plan.margins), channels_last(pull), parts.ravel(), sums)
+    if count > 1:
         np.add.reduce(parts, 0, out=result.reshape(-1))
     # A value of `pull` that is not finite shows in every channel of its filter.
     return None if plan.skips_padding and not np.isfinite(result[:, 0]).all() else result
@@ -124,12 +119,14 @@ def _bias_gradient(pull: np.ndarray) -> np.ndarray:
 
 def _dense(dy: np.ndarray) -> np.ndarray | None:
     """In channels-last memory, so that it is copied once for all gradients."""
-    if not (_fits(dy, *dy.shape) and dy.ndim <= AXES + 2):
+    if not (_fits(dy, *dy.shape) and dy.ndim <= MOST_AXES + 2):
         return None
     return _channels_first(channels_last(dy).reshape(len(dy), *dy.shape[2:], dy.shape[1]))
 
 
-def backward(wanted: Sequence[bool], into: Sequence[Any], dy: np.ndarray, x: np.ndarray, weight: np.ndarray, geometry: Any) -> Any:
+def backward(
+    wanted: Sequence[bool], into: Sequence[Any], dy: np.ndarray, x: np.ndarray, weight: np.ndarray, geometry: Any
+) -> Any:
     if (pull := _dense(dy)) is None:
         return None
     return (

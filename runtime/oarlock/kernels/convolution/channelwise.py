@@ -61,10 +61,15 @@ def _emit_tile(builder: Any, product: Any, top: Any, height: int) -> None:
                 offset = builder.add(a_run, builder.mul(term.index, a_term))
                 for start, total in zip(a_starts, sums, strict=True):
                     factors = simd.emit_load(builder, at(start, offset), vector, mask), right
-                    builder.store(call(builder, f"llvm.fmuladd.v{lanes}f32", vector, *factors, builder.load(total)), total)
+                    builder.store(
+                        call(builder, f"llvm.fmuladd.v{lanes}f32", vector, *factors, builder.load(total)), total
+                    )
                 body = builder.block
             keep_rolled(body.terminator)
-        targets, adds = [at(c, entry(c_rows, row), left) for row in numbers], builder.icmp_signed("==", addend, word(ADD))
+        targets, adds = (
+            [at(c, entry(c_rows, row), left) for row in numbers],
+            builder.icmp_signed("==", addend, word(ADD)),
+        )
         with builder.if_then(builder.icmp_signed("!=", addend, word(0))):
             for target, total in zip(targets, sums, strict=True):
                 old = simd.emit_load(builder, builder.select(adds, target, at(addend, left)), vector, mask)

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import memory, simd
 from ..native import start_of
 from ..packing import pack
-from ..threads import parallel
-from .plans import Plan
-from .windows import AXES
+from ..threads import parallel, thread_slots
+from .programs import read
+from .slices import ITEM, Layout
 
-_ITEM = 4  # Bytes.
+Margins = tuple[tuple[int, int], ...]  # Before and after, on each axis.
+
+MOST_AXES = 3
 _STRETCH = 256  # Pixels in a task.
-_TO_LAST = {axes: (0, *range(2, axes), 1) for axes in range(3, 3 + AXES)}
+_TO_LAST = {axes: (0, *range(2, axes), 1) for axes in range(3, 3 + MOST_AXES)}
 
 
 @functools.partial(parallel, any_layout=True)
@@ -26,69 +28,97 @@ def _copy_pixels(start: int, stop: int, _thread: int, source: Any, target: Any) 
     for task in range(start, stop):
         row, x = task // stretches, task % stretches * _STRETCH
         n, z, y = row // rows // planes, row // rows % planes, row % rows
-        first = start_of(source) + (n * s[0] + z * s[1] + y * s[2] + x * s[3]) // _ITEM
-        copy = start_of(target) + (n * t[0] + z * t[1] + y * t[2] + x * t[3]) // _ITEM
-        pack((min(_STRETCH, length - x), channels), (first, s[3] // _ITEM, s[4] // _ITEM), (copy, channels))
+        first = start_of(source) + (n * s[0] + z * s[1] + y * s[2] + x * s[3]) // ITEM
+        copy = start_of(target) + (n * t[0] + z * t[1] + y * t[2] + x * t[3]) // ITEM
+        pack((min(_STRETCH, length - x), channels), (first, s[3] // ITEM, s[4] // ITEM), (copy, channels))
 
 
-def channels_last(x: np.ndarray, margins: tuple[tuple[int, int], ...] | None = None) -> np.ndarray:
-    """The pixels of [batch, channels, ...] as one dense run, with zeros for margins on three axes. A view if it can be."""
+def channels_last(x: np.ndarray, margins: Margins | None = None) -> np.ndarray:
+    """The pixels of [batch, channels, ...] as one dense run, with zeros for margins. It is a view if it can be."""
     source = x.transpose(_TO_LAST[x.ndim])
     if margins is None:
         if source.flags.c_contiguous:
             return source.ravel()
-        source = source.reshape(len(x), 1, 1, -1, x.shape[1])
+        source = source.reshape(len(x), -1, x.shape[1])
         result = inside = memory.empty(source.shape, np.float32)
     else:
-        source = source.reshape(len(x), *[1] * (AXES + 2 - x.ndim), *source.shape[1:])
-        lengths = [length + sum(pair) for length, pair in zip(source.shape[1:-1], margins, strict=True)]
+        lengths = [length + sum(pair) for length, pair in zip(x.shape[2:], margins, strict=True)]
         result = inside = memory.empty((len(x), *lengths, x.shape[1]), np.float32)
-        for axis, (before, after) in enumerate(margins, 1):
-            if before or after:
-                outer, end = (slice(None),) * axis, before + source.shape[axis]
-                inside[(*outer, slice(before))] = inside[(*outer, slice(end, None))] = 0
-                inside = inside[(*outer, slice(before, end))]
-    _copy_pixels(source.size // source.shape[3] // source.shape[4] * -(-source.shape[3] // _STRETCH), x.size, source, inside)
+        for axis, (before, _) in enumerate(margins, 1):
+            outer, end = (slice(None),) * axis, before + source.shape[axis]
+            inside[(*outer, slice(before))] = inside[(*outer, slice(end, None))] = 0
+            inside = inside[(*outer, slice(before, end))]
+    (length, channels), five_axes = source.shape[-2:], (None,) * (2 + MOST_AXES - source.ndim)
+    _copy_pixels(x.size // (length * channels) * -(-length // _STRETCH), x.size, source[five_axes], inside[five_axes])
     return result.ravel()
 
 
+class _Source(NamedTuple):
+    """Of a slice, in the weight."""
+
+    start: int
+    filters: int
+    filter_step: int
+    length: int  # In each filter.
+    rows: int
+    columns: int
+    row_step: int  # These three are in the transposed copy.
+    column_step: int
+    tap_step: int
+
+
+_SOURCE = len(_Source._fields)
+
+
 @functools.partial(parallel, any_layout=True)
-def _pack_weight(
-    start: int, stop: int, thread: int, layout: Any, is_transposed: bool, order: Any, weight: Any, packed: Any, scratch: Any
-) -> None:
-    taps, width, size = layout.taps, layout.width, layout.taps * layout.depth * layout.width
-    buffer = start_of(scratch) + thread * scratch.shape[1]
+def _pack_weight(start: int, stop: int, thread: int, table: Any, weight: Any, packed: Any) -> None:
+    """The table has four sizes, the order of the taps, and each slice's source.
+
+    After the slices, `packed` has room for a copy for each thread, and then for a check of each slice.
+    """
+    words = start_of(table)
+    taps, tap_size, width, slices = words[0], words[1], words[2], words[3]
+    size = taps * tap_size
+    checks = start_of(packed) + (packed.size - slices)
     for task in range(start, stop):
-        panel, top = task // layout.chunks, task % layout.chunks * layout.depth
-        group, left = panel // layout.panels, panel % layout.panels * width
-        rows, columns = min(layout.depth, layout.channels - top), min(width, layout.columns - left)
-        if is_transposed:
-            first, filters, inner, row = top * layout.columns + left, rows, columns * taps, layout.columns * taps
-        else:
-            first, filters, inner, row = left * layout.channels + top, columns, rows * taps, layout.channels * taps
-        source = start_of(weight) + (group * layout.channels * layout.columns + first) * taps
-
+        each = read(_Source, words + (4 + taps + task * _SOURCE))
+        source = start_of(weight) + each.start
         zeros = simd.spread(0, source)
-        for i in range(filters):
-            for j in range(0, inner, simd.lanes(source)):
-                zeros += simd.load(source + (i * row + j), inner - j) * 0
-        start_of(packed)[len(packed) - 1 - task] = simd.total(zeros)
-
-        step = 1
+        for i in range(each.filters):
+            for j in range(0, each.length, simd.lanes(source)):
+                zeros += simd.load(source + (i * each.filter_step + j), each.length - j) * 0
+        checks[task] = simd.total(zeros)
         if taps > 1:  # With the filters last, each tap's matrix has one dense axis.
-            pack((inner, filters), (source, 1, row), (buffer, filters))
-            source, step, row = buffer, filters, 1
-        steps = (row, taps * step) if is_transposed else (taps * step, row)
+            copy = start_of(packed) + (slices + thread) * size
+            pack((each.length, each.filters), (source, 1, each.filter_step), (copy, each.filters))
+            source = copy
         for slot in range(taps):
-            target = start_of(packed) + (task * size + slot * layout.depth * width)
-            pack((rows, columns), (source + order[slot] * step, *steps), (target, width))
+            matrix = source + words[4 + slot] * each.tap_step, each.row_step, each.column_step
+            pack((each.rows, each.columns), matrix, (start_of(packed) + (task * size + slot * tap_size), width))
 
 
-def packed_weight(weight: np.ndarray, plan: Plan, is_transposed: bool) -> tuple[np.ndarray, np.ndarray]:
-    """[panels, chunks, taps, depth, width], flat, and some numbers that are all 0 if the weight is finite."""
-    layout = plan.layout
-    tasks, size = layout.tasks, layout.taps * layout.depth * layout.width
-    packed, scratch = memory.empty((tasks * (size + 1),), np.float32), memory.scratch(size, np.float32)
-    flips = is_transposed and not plan.is_depthwise
-    _pack_weight(tasks, weight.size, layout, flips, plan.order, weight.ravel(), packed, scratch)
-    return packed, packed[-tasks:]
+class Packing(NamedTuple):
+    """Copies a weight into [slices, taps, depth, width]."""
+
+    table: np.ndarray
+    slices: int
+    slice_size: int
+
+    @classmethod
+    def of(cls, layout: Layout, order: np.ndarray, is_transposed: bool) -> Packing:
+        taps, sources = layout.taps, []
+        for cut in layout.cuts():
+            axes = [(cut.left, cut.columns, layout.columns), (cut.top, cut.channels, layout.channels)]
+            (first_filter, filters, _), (first, count, total) = axes[::-1] if is_transposed else axes
+            start = (cut.group * layout.channels * layout.columns + first_filter * total + first) * taps
+            steps = (taps * filters, 1) if taps > 1 else (1, total)
+            matrix = cut.channels, cut.columns, *(steps[::-1] if is_transposed else steps)
+            sources += _Source(start, filters, total * taps, count * taps, *matrix, filters)
+        sizes = taps, layout.depth * layout.width, layout.width, layout.slices
+        return cls(np.array([*sizes, *order, *sources], np.int64), layout.slices, layout.slice_size)
+
+    def __call__(self, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Also some numbers that are all 0 if the weight is finite."""
+        packed = memory.empty(((self.slices + thread_slots()) * self.slice_size + self.slices,), np.float32)
+        _pack_weight(self.slices, weight.size, self.table, weight.ravel(), packed)
+        return packed, packed[-self.slices :]

@@ -1,207 +1,211 @@
-"""How a convolution of given shapes is cut into tasks that suit the caches. Plans are kept, as shapes recur."""
+"""Choose the blocks, slices and prefetching for a convolution of given shapes. Plans are kept, as shapes recur."""
 
 from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.graph import Shape
-from .. import simd
-from ..tiles import panel_width, tile_height
-from .channelwise import TALL
-from .windows import AXES, Axis, Grid, grid_of, records, tap_order
-import os
-_E=lambda n,d:int(os.environ.get(n,d))
+from .blocks import Piece, Walk, block_count, block_shape, tap_order
+from .copies import Margins, Packing
+from .programs import Block, Call, Header, Slice, Writer, run_dense, run_depthwise
+from .slices import ITEM, LINE, Layout
+from .windows import Axis
 
-_ITEM = 4  # Bytes.
-_LINE = 16  # Elements in a cache line.
-FEW_CHANNELS = 8  # Fewer do not fill the rows of a tile, unless the taps are taken together.
-_MOST_PIECES = 64  # More are too thin to fill tiles.
-_PANEL = _E("PANEL",80 << 10)  # Elements of the weight that a block of pixels is multiplied with at a time, in the second-level cache.
-_BLOCK = _E("BLOCK",32 << 10)  # Elements of such a block.
-_FEWEST_CELLS, _MOST_CELLS = 48, _E("MC",1024)
+FEW_CHANNELS = 8  # Fewer do not fill a tile.
+SLICE = 80 << 10  # Elements of a weight, or of its gradient, that stay in the second-level cache.
+_BLOCK = 32 << 10  # Elements of a block's source and target, which stay beside them while the next block arrives.
+_MOST_PIECES = 64  # More are too thin to fill tiles, and a padded copy is faster.
+_FEWEST_CELLS, _MOST_CELLS = 48, 1024  # In a block.
+_AMPLE_CELLS = 256  # They pay for fetching a slice from memory, or for a tile's visit to its sums.
 _TASKS_PER_THREAD = 4
-GRADIENT = _E("GR",64 << 10)  # Elements of the weight's gradient that a task sums.
+_GRADIENT_TASKS = 64  # Parts decide the order of the sums, so they cannot follow the threads.
+_CELLS_IN_PART = 1024  # Fewer do not pay for storing and adding a partial sum, unless that is small.
 _SMALL_GRADIENT = 16 << 10
-_GRADIENT_CELLS = _E("GC",256)  # The terms that it adds at a time.
-_GRADIENT_TASKS = 64  # The order of the sums depends on it, so it cannot follow the threads.
-_CELLS_IN_PART = _E("CP",1024)  # Fewer do not pay for storing and adding a partial sum.
-_GRADIENT_BLOCK = _E("GB",32 << 10)
-
-
-class Layout(NamedTuple):
-    """Each group multiplies a pixel's `channels` by a matrix of `columns` for each tap.
-
-    The matrix is cut into `panels` of `width` columns and `chunks` of `depth` channels. In a depthwise convolution
-    there is one group and one channel, and each column has a source channel of its own.
-    """
-
-    groups: int
-    channels: int
-    columns: int
-    taps: int
-    panels: int
-    width: int
-    chunks: int
-    depth: int
-    source_pixel: int
-
-    @property
-    def tasks(self) -> int:
-        return self.groups * self.panels * self.chunks
-
-
-class Paces(NamedTuple):
-    """How fast to prefetch what comes after a block, in bytes for each term of a tile."""
-
-    tiles: float  # For each row of a product.
-    source: int
-    other: int  # The weight if it is large, or else the target.
-    share: int  # Bytes of the source for each panel.
+_KEPT = 512  # Plans.
 
 
 class Plan(NamedTuple):
-    grid: Grid
-    layout: Layout
-    paces: Paces
-    pieces: np.ndarray
-    order: np.ndarray  # See `tap_order`.
-    margins: tuple[tuple[int, int], ...] | None  # Zeros to put around the source first.
+    run: Callable[..., None]  # Takes A, B, the result and the extra array of `programs`.
+    header: Header
+    margins: Margins | None  # Zeros to put around the source first.
     skips_padding: bool
-    is_depthwise: bool
-    blocks: int
-    table_size: int  # Enough for any list of a block's cells or of a panel's rows.
-    work: int
-    parts: int = 1  # Of the blocks, whose gradients are summed separately.
 
 
-def _even_share(total: int, most: int) -> int:
-    """A size near `most`, in whole cache lines, that cuts `total` into nearly equal shares."""
-    share = -(-total // -(-total // max(most, 1)))
-    return min(total, share + -share % _LINE)
-
-
-def _layout(groups: int, channels: int, columns: int, taps: int, rows: int) -> Layout:
-    """For panels of about so many rows at full width."""
-    if _is_depthwise(groups, channels, columns):
-        return Layout(1, 1, groups, taps, 1, groups + -groups % _LINE, 1, 1, groups)
-    lanes = simd.host().vector_bytes // 4
-    width = min(panel_width(), columns + -columns % lanes if columns > lanes else columns)
-    depth = _even_share(channels, rows // taps)
-    return Layout(groups, channels, columns, taps, -(-columns // width), width, -(-channels // depth), depth, groups * channels)
-
-
-def _is_depthwise(groups: int, channels: int, columns: int) -> bool:
-    return groups > 1 and channels == columns == 1
-
-
-def _axes(batch: int, geometry: Any, is_transposed: bool, must_pad: bool) -> tuple[int, list[Axis], Any]:
-    """The batch, three axes, and the margins if the source is to be padded."""
-    windows: list[Shape] = list(zip(*geometry[:6], strict=True))
+def _axes(batch: int, geometry: Any, is_transposed: bool) -> list[Axis]:
+    windows = [(batch, batch, 1, 1, 1, 0), *zip(*geometry[:6], strict=True)]
     if geometry.is_pointwise:
-        batch, windows = 1, [(batch * math.prod(geometry.inputs),) * 2 + (1, 1, 1, 0)]
-    axes = [Axis.of(window, is_transposed) for window in [(1, 1, 1, 1, 1, 0)] * (AXES - len(windows)) + windows]
-    margins = tuple(axis.margins() for axis in axes)
-    must_pad |= math.prod(len({tap[2:4] for tap in axis.taps}) for axis in axes) > _MOST_PIECES
-    if must_pad and any(map(any, margins)):
-        return batch, [axis.padded() for axis in axes], margins
-    return batch, axes, None
+        windows = [(batch * math.prod(geometry.inputs),) * 2 + (1, 1, 1, 0)]
+    return [Axis.of(window, is_transposed) for window in windows]
 
 
-def _paces(layout: Layout, is_depthwise: bool, products: float, source: float, other: float) -> Paces:
-    """To fetch so many elements of the two streams during so many products of a channel with a panel."""
-    lanes = simd.host().vector_bytes // _ITEM
-    tiles = -(-layout.columns // lanes) / TALL if is_depthwise else -(-layout.width // panel_width()) / tile_height(layout.width)
-    # A dense tile fetches one line for each term, from each stream in turn.
-    fastest = math.inf if is_depthwise else _LINE * _ITEM // (2 if other else 1)
-    paces = [int(min(fastest, math.ceil(_E("PF",1)*elements * _ITEM / max(1, products * tiles)))) for elements in (source, other)]
-    return Paces(tiles, paces[0], paces[1], int(source) * _ITEM)
+def _padded_if(is_needed: bool, axes: list[Axis]) -> tuple[list[Axis], Margins | None]:
+    pieces = math.prod(len({(tap.first, tap.end) for tap in axis.taps}) for axis in axes)
+    if (is_needed or pieces > _MOST_PIECES) and _skips_padding(axes):
+        return [axis.padded() for axis in axes], tuple(axis.margins() for axis in axes[1:])
+    return axes, None
 
 
-def _plan(batch: int, axes: list[Axis], margins: Any, layout: Layout, cells: int, pieces: list[int]) -> Plan:
-    grid, largest = grid_of(batch, axes, cells)
-    is_depthwise = layout.source_pixel != layout.groups * layout.channels
-    products = math.prod(grid.cells) * layout.groups * layout.channels * layout.columns * layout.taps
-    return Plan(
-        grid,
-        layout,
-        Paces(0.0, 0, 0, 0),
-        np.array(pieces, np.int64),
-        np.array(tap_order(axes), np.int64),
-        margins,
-        any(any(axis.margins()) for axis in axes),
-        is_depthwise,
-        math.prod(grid.blocks),
-        max(largest, layout.taps * layout.depth) + _LINE,
-        products // (4 if is_depthwise else 16),
-    )
+def _skips_padding(axes: list[Axis]) -> bool:
+    return any(any(axis.margins()) for axis in axes)
 
 
-def _in_block(plan: Plan, axes: list[Axis]) -> tuple[float, float, float]:
-    """The meetings of a cell and a tap in a mean block, and its elements of source and target that are worth fetching."""
-    layout, images = plan.layout, plan.grid.cells[0] / plan.blocks
-    meetings = images * math.prod(sum(tap.end - tap.first for tap in axis.taps) for axis in axes)
-    sources = images * math.prod(axis.sources for axis in axes)
-    if images < 1:  # The windows of the next block reach further.
-        sources += axes[1].taps[-1].offset * axes[2].sources
+def _cells(axes: list[Axis]) -> int:
+    return math.prod(axis.cells() for axis in axes)
+
+
+def _meetings(axes: list[Axis]) -> int:
+    """Of a pixel and a tap."""
+    return math.prod(sum(tap.end - tap.first for tap in axis.taps) for axis in axes)
+
+
+def _sources(axes: list[Axis], blocks: int) -> float:
+    """The pixels that are worth prefetching for each block. None are if the stride skips some."""
     if any(len(axis.taps) < axis.source_step for axis in axes):
-        sources = 0
-    targets = images * math.prod(axis.targets for axis in axes)
-    return meetings, sources * layout.source_pixel, targets * layout.groups * layout.columns
+        return 0
+    return math.prod(axis.sources for axis in axes) / blocks
 
 
-@functools.lru_cache(1024)
-def for_sweep(batch: int, channels: int, columns: int, geometry: Any, is_transposed: bool, threads: int) -> Plan:
-    """`channels` and `columns` are a group's in the source and in the target."""
-    is_depthwise = _is_depthwise(geometry.groups, channels, columns)
-    batch, axes, margins = _axes(batch, geometry, is_transposed, False)
-    layout = _layout(geometry.groups, channels, columns, math.prod(geometry.size), _PANEL // min(columns, panel_width()))
-    joins = is_depthwise or (layout.groups == 1 and layout.chunks == 1)
-    spans = [axis.spans_by_pixel() for axis in axes]
-    pieces = records(axes, spans, layout.source_pixel, layout.depth * layout.width, joins)
+def _reach(walk: Walk, blocks: int) -> int:
+    """How far past its cells a block reads, which the next then finds in the cache. A whole image ends with them."""
+    return max(walk.axes[1].taps[-1].offset, 0) * walk.source[1] if blocks > walk.axes[0].cells() else 0
 
-    panels, panel = layout.groups * layout.panels, layout.taps * layout.depth * layout.width
-    weight_stays = panels * layout.chunks * panel <= _PANEL
+
+def _paces(layout: Layout, products: float, a: float, other: float) -> tuple[int, int]:
+    """To fetch so many elements of two streams during so many products of one source channel with one panel."""
+    # A dense tile fetches one line for each term, from each stream in turn.
+    fastest = math.inf if layout.is_depthwise else LINE * ITEM // (2 if other else 1)
+    terms = max(1, products * layout.tiles_per_row)
+    return int(min(fastest, math.ceil(a * ITEM / terms))), int(min(fastest, math.ceil(other * ITEM / terms)))
+
+
+def _add_calls(writer: Writer, layout: Layout, kinds: list[list[Piece]], call_for: Callable[..., Call]) -> int:
+    """The kinds for slices of full depth, and then those for the last of a panel, if it is shallower."""
+    lists: list[list[Call]] = []
+    for depth in dict.fromkeys([layout.depth, layout.channels % layout.depth or layout.depth]):
+        for pieces in kinds:
+            lists.append([])
+            terms = 0.0
+            for piece in pieces:
+                call = call_for(writer, piece, depth)
+                lists[-1].append(call._replace(terms_before=int(terms)))
+                terms += call.rows * call.runs * call.depth * layout.tiles_per_row
+    return writer.add_calls(lists)
+
+
+def _add_blocks(writer: Writer, *fields: Any) -> int:
+    return writer.add(np.stack(np.broadcast_arrays(*Block(*fields)), 1))
+
+
+def _following(starts: np.ndarray) -> np.ndarray:
+    return np.append(starts[1:], starts[-1])
+
+
+def _bound(program: np.ndarray, header: Header, axes: list[Axis], layout: Layout) -> Callable[..., None]:
+    products = _meetings(axes) * layout.channels * layout.target_pixel
+    work = products // (4 if layout.is_depthwise else 16)
+    run = run_depthwise if layout.is_depthwise else run_dense
+    return functools.partial(run, header.parts * header.series, work, program)
+
+
+@functools.lru_cache(_KEPT)
+def for_sweep(
+    batch: int, channels: int, columns: int, geometry: Any, is_transposed: bool, threads: int
+) -> tuple[Plan, Packing]:
+    """`channels` and `columns` are a group's, in the source and in the target."""
+    axes, margins = _padded_if(False, _axes(batch, geometry, is_transposed))
+    layout = Layout.whole(geometry.groups, channels, columns, math.prod(geometry.size)).in_slices(SLICE)
+    weight_stays = layout.slices * layout.slice_size <= SLICE
     in_cell = layout.source_pixel * math.prod(min(axis.source_step, len(axis.taps)) for axis in axes)
-    in_cell += layout.groups * layout.columns * math.prod(axis.target_step for axis in axes)
-    cells = min(_MOST_CELLS, max(_BLOCK // in_cell, _FEWEST_CELLS if weight_stays else _E("BC",4) * _FEWEST_CELLS))
+    in_cell += layout.target_pixel * math.prod(axis.target_step for axis in axes)
+    cells = min(max(_BLOCK // in_cell, _FEWEST_CELLS if weight_stays else _AMPLE_CELLS), _MOST_CELLS)
     if threads > 1:
-        total = batch * math.prod(axis.cells() for axis in axes) * panels
-        cells = min(cells, max(_FEWEST_CELLS, total // (threads * _TASKS_PER_THREAD)))
-    plan = _plan(batch, axes, margins, layout, cells, pieces)
+        cells = min(cells, max(_cells(axes) * layout.panels // (threads * _TASKS_PER_THREAD), _FEWEST_CELLS))
 
-    meetings, sources, targets = _in_block(plan, axes)
-    other = targets if is_depthwise else 0 if weight_stays else layout.chunks * panel
-    sources = sources / panels if sources <= _PANEL else 0
-    return plan._replace(paces=_paces(layout, is_depthwise, meetings * channels, sources, other))
+    walk, writer = Walk(axes, layout, layout.depth * layout.width), Writer()
+    blocks = walk.blocks(block_shape(axes, cells), [axis.spans_by_pixel() for axis in axes])
+    count, size = len(blocks.kinds), layout.slice_size
+    sources = _sources(axes, count) * layout.source_pixel
+    share = int(sources / layout.slices) if sources <= SLICE else 0
+    if layout.is_depthwise:
+        other = math.prod(axis.targets for axis in axes) * layout.target_pixel // count
+    else:
+        other = 0 if weight_stays else size
+
+    slices = []
+    for i, cut in enumerate(layout.cuts()):
+        kind = len(blocks.pieces) if cut.channels < layout.depth else 0
+        operands = cut.group * channels + cut.top, i * size, cut.group * columns + cut.left
+        slices.append(Slice(kind, *operands, i * share, (i + 1) % layout.slices * size, cut.columns, cut.top > 0))
+    ahead = _following(blocks.sources) + _reach(walk, count), _following(blocks.targets) * layout.is_depthwise
+    header = Header(
+        _add_blocks(writer, blocks.kinds, blocks.sources, 0, blocks.targets, *ahead),
+        count,
+        count,
+        writer.add(slices),
+        layout.panels,
+        layout.chunks,
+        _add_calls(writer, layout, blocks.pieces, walk.sweep_call),
+        *_paces(layout, _meetings(axes) / count * layout.depth, share, other),
+        layout.is_depthwise,
+    )
+    packing = Packing.of(layout, tap_order(axes), is_transposed and not layout.is_depthwise)
+    return Plan(_bound(writer.finish(header), header, axes, layout), header, margins, _skips_padding(axes)), packing
 
 
-@functools.lru_cache(1024)
+def _gradient_tasks(axes: list[Axis], whole: Layout, threads: int) -> tuple[list[int], int, Layout]:
+    """The shape of a block and the number of parts, which decide the order of the sums, and then the slices."""
+    layouts = [whole.in_slices(SLICE >> shift) for shift in range(7)]
+    if whole.slice_size <= SLICE:  # Then each pixel is read once.
+        layouts.insert(0, whole)
+    shape = block_shape(axes, min(max(_BLOCK // (layouts[0].depth + layouts[0].width), _FEWEST_CELLS), _AMPLE_CELLS))
+    in_part = _AMPLE_CELLS if whole.slices * whole.slice_size <= _SMALL_GRADIENT else _CELLS_IN_PART
+    most = layouts[-1].slices
+    parts = max(min(-(-_GRADIENT_TASKS // most), block_count(axes, shape), _cells(axes) // in_part), 1)
+    wanted = min(parts * most, threads * _TASKS_PER_THREAD if threads > 1 else 1)
+    return shape, parts, next(layout for layout in layouts if parts * layout.slices >= wanted)
+
+
+@functools.lru_cache(_KEPT)
 def for_weight_gradient(batch: int, channels: int, columns: int, geometry: Any, threads: int) -> Plan:
-    """The blocks and parts decide the order of the sums, so only panels and chunks may follow the threads."""
-    groups, taps = geometry.groups, math.prod(geometry.size)
-    is_depthwise = _is_depthwise(groups, channels, columns)
-    # What an output that reads only padding would bring could not be seen in the result. See `weight_gradient`.
-    is_any_blind = any(not span.taps for axis in _axes(batch, geometry, False, False)[1] for span in axis.spans_by_pixel())
-    batch, axes, margins = _axes(batch, geometry, False, is_any_blind or (channels < FEW_CHANNELS and not is_depthwise))
+    axes = _axes(batch, geometry, False)
+    whole = Layout.whole(geometry.groups, channels, columns, math.prod(geometry.size))
+    # A NaN at an output that reads only padding must show in the result too.
+    is_any_blind = any(not span.taps for axis in axes for span in axis.spans_by_pixel())
+    axes, margins = _padded_if(is_any_blind or (channels < FEW_CHANNELS and not whole.is_depthwise), axes)
+    shape, parts, layout = _gradient_tasks(axes, whole, threads)
 
-    layouts = [_layout(groups, channels, columns, taps, GRADIENT // panel_width() >> shift) for shift in range(7)]
-    if not is_depthwise and taps * channels * columns <= GRADIENT:  # Then each pixel is read once.
-        width = columns + -columns % min(layouts[0].width, _LINE)
-        layouts.insert(0, layouts[0]._replace(panels=1, width=width, chunks=1, depth=channels))
-    cells = _GRADIENT_BLOCK // (layouts[0].columns if is_depthwise else layouts[0].depth + layouts[0].width)
-    cells = min(_GRADIENT_CELLS, max(cells, _FEWEST_CELLS))
-    grid, _ = grid_of(batch, axes, cells)
-    in_part = _CELLS_IN_PART // (4 if taps * channels * layouts[0].columns * layouts[0].groups <= _SMALL_GRADIENT else 1)
-    parts = max(1, min(-(-_GRADIENT_TASKS // layouts[-1].tasks), math.prod(grid.blocks), math.prod(grid.cells) // in_part))
-    wanted = min(parts * layouts[-1].tasks, threads * _TASKS_PER_THREAD if threads > 1 else 1)
-    layout = next(layout for layout in layouts if parts * layout.tasks >= wanted)
+    walk, writer = Walk(axes, layout, layout.width), Writer()
+    blocks = walk.blocks(
+        shape, [axis.spans_by_pixel() if layout.is_depthwise else axis.spans_by_tap() for axis in axes]
+    )
+    count, row = len(blocks.kinds), layout.channels * layout.taps
+    # Whole pixels are prefetched, so only where a slice reads much of each.
+    sources = _sources(axes, count) * layout.source_pixel if layout.groups * layout.chunks <= 2 else 0
+    targets = _cells(axes) / count * layout.target_pixel if layout.panels <= 2 else 0
 
-    spans = [axis.spans_by_pixel() if is_depthwise else axis.spans_by_tap() for axis in axes]
-    plan = _plan(batch, axes, margins, layout, cells, records(axes, spans, layout.source_pixel, layout.width, False))
-    meetings, sources, targets = _in_block(plan, axes)
-    streams = (sources if layout.groups * layout.chunks <= 2 else 0), (targets if layout.groups * layout.panels <= 2 else 0)
-    return plan._replace(parts=parts, paces=_paces(layout, is_depthwise, meetings * layout.depth, *streams))
+    slices = []
+    for cut in layout.cuts():
+        kind, column = len(blocks.pieces) if cut.channels < layout.depth else 0, cut.group * columns + cut.left
+        result = cut.channels * layout.taps, column * row + cut.top * layout.taps
+        slices.append(Slice(kind, cut.group * channels + cut.top, column, 0, 0, 0, cut.columns, True, *result))
+    ahead = _following(blocks.sources) + _reach(walk, count), _following(blocks.targets)
+    header = Header(
+        _add_blocks(writer, blocks.kinds, blocks.sources, blocks.targets, 0, *ahead),
+        count,
+        parts,
+        writer.add(slices),
+        layout.slices,
+        1,
+        _add_calls(writer, layout, blocks.pieces, walk.gradient_call),
+        *_paces(layout, _meetings(axes) / count * layout.depth, sources, targets),
+        other_is_c=False,
+        c_size=layout.slice_size + -layout.slice_size % LINE,
+        c_row=layout.width,
+        result_size=layout.target_pixel * row,
+        result_row=row,
+    )
+    return Plan(_bound(writer.finish(header), header, axes, layout), header, margins, _skips_padding(axes))
