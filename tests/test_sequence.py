@@ -12,7 +12,7 @@ from oarlock import nn
 from oarlock.core.op import Op
 from oarlock.static._program import Program
 
-from .support import assert_close, leaf, normal
+from .support import assert_close, default_place, leaf, normal, reference_kernels
 
 
 def randn(*shape, seed=0):
@@ -96,16 +96,17 @@ def test_a_copy_keeps_both_keys_on_one_tensor(duplicate):
 
 
 def work_of(monkeypatch, layer, steps):
-    """The ops of forward and backward, each with the number of elements that it reads."""
-    calls, run = [], Op.run
+    """The ops that define forward and backward, each with the number of elements that it reads."""
+    calls, call = [], Op.__call__
 
-    def counted(op, arrays, attrs):
-        calls.append((op.name, sum(array.size for array in arrays)))
-        return run(op, arrays, attrs)
+    def counted(op, *inputs, **attrs):
+        calls.append((op.name, sum(x._data.size for x in inputs)))
+        return call(op, *inputs, **attrs)
 
-    with monkeypatch.context() as patch:
-        patch.setattr(Op, "run", counted)
-        layer(randn(2, steps, 3), sequence_length=ol.to_tensor([steps, 2]))[0].sum().backward()
+    x = leaf(normal(2, steps, 3), "float64")
+    with monkeypatch.context() as patch, reference_kernels():
+        patch.setattr(Op, "__call__", counted)
+        layer.astype("float64")(x, sequence_length=ol.to_tensor([steps, 2]))[0].sum().backward()
     return calls
 
 
@@ -117,12 +118,61 @@ class OwnCell(nn.GRUCell):
 @pytest.mark.parametrize("make", [lambda: nn.LSTM(3, 4, 2, "bidirect"), lambda: nn.RNN(OwnCell(3, 4))])
 def test_work_is_linear_in_the_number_of_steps(monkeypatch, make):
     short, middle, long = (sum(size for _, size in work_of(monkeypatch, make(), n)) for n in (8, 16, 24))
-    assert long - middle == middle - short
+    assert long - middle == middle - short > 0
 
 
 @pytest.mark.parametrize("kind", [nn.SimpleRNN, nn.GRU, nn.LSTM])
 def test_all_inputs_are_projected_in_one_product(monkeypatch, kind):
     assert [name for name, _ in work_of(monkeypatch, kind(3, 4), 10)].count("linear") == 10 + 1
+
+
+def recorded_ops(function, *shape):
+    program = Program()
+    with program.recording():
+        function(program.data("x", shape, "float32"))
+    return [call.op.name for call in program.calls]
+
+
+@pytest.mark.parametrize("kind", [nn.SimpleRNN, nn.GRU, nn.LSTM])
+def test_each_layer_and_direction_is_one_op_on_the_cpu(kind):
+    with default_place("cpu"):
+        assert recorded_ops(kind(3, 4, 2, "bidirect"), 2, 9, 3).count("recurrence") == 4
+        assert recorded_ops(kind(3, 4)[0].cell, 2, 3).count("recurrence") == 1
+
+
+def test_a_cell_keeps_its_hooks_its_own_forward_and_its_own_activations():
+    class Doubling(nn.LSTMCell):
+        def forward(self, inputs, states):
+            outputs, states = super().forward(inputs, states)
+            return outputs * 2, states
+
+    x, cell, doubling = randn(2, 4, 3), nn.LSTMCell(3, 5), Doubling(3, 5)
+    doubling.set_state_dict(cell.state_dict())
+    plain = nn.RNN(cell)(x)[0]
+    assert_close(nn.RNN(doubling)(x)[0], plain * 2)
+    hook = cell.register_forward_post_hook(lambda _cell, _inputs, result: (-result[0], result[1]))
+    assert_close(nn.RNN(cell)(x)[0], -plain)
+    hook.remove()
+    cell._activation = ol.zeros_like
+    assert not nn.RNN(cell)(x)[0].numpy().any() and not cell(x[:, 0])[0].numpy().any()
+
+
+def test_one_initial_state_may_serve_the_whole_batch():
+    layer, x, h = nn.RNN(nn.GRUCell(3, 4)), randn(2, 5, 3), randn(1, 4)
+    assert_close(layer(x, h)[0], layer(x, h.tile([2, 1]))[0])
+
+
+@pytest.mark.parametrize("case", ["lstm", "function"])
+def test_fused_ops_differentiate_twice_as_their_compositions_do(case):
+    def curvature(dtype):  # float64 is never fused.
+        ol.seed(0)
+        x, lstm = leaf(normal(2, 3, 4), dtype), nn.LSTM(4, 4).astype(dtype)
+        y = lstm(x, (x[None, :, 0],) * 2)[0] if case == "lstm" else F.scaled_dot_product_attention(x, x, x)
+        ol.grad(y.square().sum(), x, create_graph=True)[0].square().sum().backward()
+        return [x.grad, lstm.weight_hh_l0.grad] if case == "lstm" else [x.grad]
+
+    for actual, expected in zip(curvature("float32"), curvature("float64")):
+        assert_close(actual, expected, 1e-3)
 
 
 # Attention
@@ -156,6 +206,19 @@ def test_is_causal_and_a_mask_both_apply():
 def test_is_causal_holds_against_any_score():
     x = ol.to_tensor([100.0, 60000.0], "float16").reshape([2, 1, 1])
     assert F.scaled_dot_product_attention(x, x, x, is_causal=True).flatten().tolist() == [100, 60000]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_nan_in_a_hidden_value_spreads(dtype):
+    q, v = ol.ones([100, 1, 1], dtype), ol.to_tensor([1.0] * 99 + [np.nan], dtype).reshape([100, 1, 1])
+    assert F.scaled_dot_product_attention(q, q, v, is_causal=True).isnan().all()
+
+
+def test_a_padding_mask_keeps_its_range_in_mixed_precision():
+    layer, x, nothing = nn.MultiHeadAttention(4, 2), randn(1, 3, 4), ol.zeros([3, 3], "bool")
+    with ol.amp.auto_cast():
+        mixed = layer(x, attn_mask=nothing)
+    assert_close(mixed.astype("float32"), layer(x, attn_mask=nothing), 1e-2)
 
 
 def test_a_scale_of_zero_averages_the_values():

@@ -81,7 +81,8 @@ def find_scores(
         if bias.row:
             pack((count, rows), (source, bias.column, bias.row), (scores, SIDE))
         for i in range(0, rows, lanes(scores)):
-            floor = load(floats(peaks) + i) - 4 * LARGEST_SCORE
+            peak = load(floats(peaks) + i)
+            floor = peak - (abs(peak) / 1024 + 4 * LARGEST_SCORE)  # Lower than any rounding could undo.
             counts = first_lanes(0, floor)
             for j in range(count):
                 at = scores + (j * SIDE + i)

@@ -9,7 +9,7 @@ import numpy as np
 
 from oarlock_comm.jit import inlined
 
-from ..records import floats, reader
+from ..records import address_in, floats, reader
 
 SIDE = 64  # Queries, and keys, in a block.
 AREA = SIDE * SIDE
@@ -73,7 +73,7 @@ def operand(array: np.ndarray) -> Operand:
     """An axis of length 1 gets the step 0, and so broadcasts."""
     (a, b, c, d), (batch, heads, rows, columns) = array.strides, array.shape
     steps = (batch > 1) * a // 4, (heads > 1) * b // 4, (rows > 1) * c // 4, (columns > 1) * d // 4
-    return Operand(array.ctypes.data, *steps)
+    return Operand(address_in(array), *steps)
 
 
 def with_dense_rows(array: np.ndarray) -> np.ndarray:
@@ -110,5 +110,5 @@ def job_for(
     (_, heads, queries, width), (_, key_heads, keys, value_width) = arrays[0].shape, arrays[2].shape
     fields: list[Any] = [heads, heads // key_heads, queries, keys, width, value_width, how.causal, how.scale]
     fields += [*map(operand, arrays), ABSENT][:4]
-    addresses = [0 if array is None else array.ctypes.data for array in (dropout, statistics, is_wild, scratch)]
+    addresses = map(address_in, (dropout, statistics, is_wild, scratch))
     return Job(*fields, operand(out), *addresses, scratch.shape[1])  # type: ignore[call-arg, arg-type]

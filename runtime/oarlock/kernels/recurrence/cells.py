@@ -7,14 +7,21 @@ GRU's backward needs. Backward, it writes the gradients of both shares, and give
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple
 
-from oarlock_comm.jit import inlined
+import numpy as np
+
+from oarlock_comm.jit import c_function, inlined
 
 from ..elementary import sigmoid, tanh
-from ..simd import load, maximum, spread, store, where
+from ..native import pointer, prefetch
+from ..records import floats
+from ..simd import lanes, load, maximum, spread, store, where
+from .course import GAP, course_at
 
 UNITS = 16  # Of each gate, side by side in the packed weights: a cache line.
+BAND = 4 * UNITS  # The most columns that are multiplied before the cell takes them: all gates of some units.
 
 
 @inlined
@@ -113,3 +120,62 @@ CELLS = {
     "tanh": Cell(1, 1, False, False, _tanh, _tanh_back),
     "relu": Cell(1, 1, False, False, _relu, _relu_back),
 }
+
+
+@functools.cache
+def forward_function(kind: str) -> int:
+    """The address of a function that takes some units of some sequences one step on."""
+    gates, states, has_extra, _, cell, _ = CELLS[kind]
+
+    def advance(record: int, time: int, top: int, bottom: int, first: int, end: int, hidden: int, ahead: int) -> None:
+        course = course_at(record)
+        size, shift = course.size, (1 - 2 * course.is_reverse) * course.batch * course.size
+        for row in range(top, bottom):
+            place = time * course.batch + row
+            counts = not course.valid or pointer(course.valid, np.uint8(0))[place]
+            out = floats(course.outer) + (time * course.outer_step + row * course.outer_row)
+            own, old = floats(course.gates) + place * size * gates, (place + course.is_reverse * course.batch) * size
+            state, extra = floats(course.states) + old, floats(course.extras) + old
+            for unit in range(first, end, lanes(out)):
+                for gate in range(gates):
+                    prefetch(own + (unit + gate * size + ahead))
+                count, share = end - unit, floats(hidden) + ((row - top) * BAND + unit - first)
+                h = load(state + unit, count)
+                c = load(extra + unit, count) if states == 2 else h
+                new_h, new_c = cell(own + unit, size, count, share, h, c)
+                store(out + unit, new_h, count)
+                store(state + (shift + unit), new_h if counts else h, count)
+                if has_extra:
+                    store(extra + (shift + unit), new_c if counts or states == 1 else c, count)
+
+    return c_function(advance)
+
+
+@functools.cache
+def backward_function(kind: str) -> int:
+    """The same for one step back."""
+    gates, states, has_extra, _, _, cell = CELLS[kind]
+
+    def retreat(record: int, time: int, top: int, bottom: int, first: int, end: int) -> None:
+        course = course_at(record)
+        size, shift = course.size, (1 - 2 * course.is_reverse) * course.batch * course.size
+        for row in range(top, bottom):
+            place = time * course.batch + row
+            counts = not course.valid or pointer(course.valid, np.uint8(0))[place]
+            dy = floats(course.outer) + (time * course.outer_step + row * course.outer_row)
+            own, old = floats(course.gates) + place * size * gates, (place + course.is_reverse * course.batch) * size
+            state, extra = floats(course.states) + old, floats(course.extras) + (old if states == 2 else old + shift)
+            d_state, d_memory = floats(course.d_state) + row * size, floats(course.d_memory) + row * size
+            d_input = floats(course.d_input) + place * (gates * size + GAP)
+            d_hidden = floats(course.d_hidden) + place * (gates * size + GAP)
+            for unit in range(first, end, lanes(dy)):
+                count, zero = end - unit, spread(0, dy)
+                before = load(state + unit, count), load(extra + unit, count) if has_extra else zero
+                dh, dc = load(d_state + unit, count), load(d_memory + unit, count) if states == 2 else zero
+                new_dh, new_dc = load(dy + unit, count) + (dh if counts else zero), dc if counts else zero
+                old_dh, old_dc = cell(own + unit, size, count, before, new_dh, new_dc, d_input + unit, d_hidden + unit)
+                store(d_state + unit, old_dh if counts else old_dh + dh, count)
+                if states == 2:
+                    store(d_memory + unit, old_dc if counts else old_dc + dc, count)
+
+    return c_function(retreat)

@@ -2,87 +2,72 @@
 
 from __future__ import annotations
 
-import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import gemm, memory
-from ..native import flush_denormals, pointer, restore_denormals, start_of
+from ..native import address, call_address, flush_denormals, restore_denormals
 from ..packing import pack
-from ..simd import lanes, load, store
-from ..threads import parallel
+from ..records import address_in, floats, on_record, reader
+from ..threads import thread_slots
 from ..tiles import multiply, panel
-from .cells import CELLS, UNITS
-from .steps import ROWS, Course, Share, course_of, floats, part_of, rows_by_step, take_turns
-
-_BAND = 4 * UNITS  # The most columns that are multiplied before the cell takes them: all gates of some units.
+from .cells import BAND, CELLS, UNITS, forward_function
+from .course import ROWS, course_at, describe, part_of, rows_by_step, take_turns
 
 
-@parallel
-def _pack_bands(
-    start: int, stop: int, _thread: int, gates: int, size: int, weight: Any, bias: Any, packed: Any
-) -> None:
-    """Transpose each band into panels, with the bias as one more row. `weight` is an address and two steps."""
-    piece, groups = min(UNITS, panel()), _BAND // UNITS // gates
+class _Packing(NamedTuple):
+    gates: int
+    size: int
+    weight: int
+    row: int
+    column: int
+    bias: int
+    target: int
+
+
+_packing_at = reader(_Packing)
+
+
+@on_record
+def _pack_bands(start: int, stop: int, _thread: int, record: int) -> None:
+    """Transpose each band into panels, with the bias as one more row. Past the last unit they hold anything."""
+    gates, size, weight, row, column, bias, packed = _packing_at(record)
+    piece, groups = min(UNITS, panel()), BAND // UNITS // gates
     for band in range(start, stop):
-        for column in range(0, groups * gates * UNITS, piece):
-            group, gate = divmod(column // UNITS, gates)
-            unit = (band * groups + group) * UNITS + column % UNITS
-            count, row = max(0, min(piece, size - unit)), gate * size + unit
-            target = start_of(packed) + (band * _BAND + column - column % panel()) * (size + 1) + column % panel()
-            for i in range(size + 1 if count < piece else 0):
-                for j in range(piece):
-                    target[i * panel() + j] = 0
-            pack((size, count), (floats(weight[0]) + row * weight[1], weight[2], weight[1]), (target, panel()))
-            for j in range(count):
-                target[size * panel() + j] = floats(bias[0])[(row + j) * bias[1]]
+        for left in range(0, groups * gates * UNITS, piece):
+            unit = (band * groups + left // UNITS // gates) * UNITS + left % UNITS
+            count, first = min(piece, size - unit), left // UNITS % gates * size + unit
+            target = floats(packed) + ((band * BAND + left - left % panel()) * (size + 1) + left % panel())
+            if count > 0:
+                pack((size, count), (floats(weight) + first * row, column, row), (target, panel()))
+                pack((1, count), (floats(bias) + first, 0, 1), (target + size * panel(), panel()))
 
 
-@functools.cache
-def _kernel(kind: str) -> Any:
-    gates, states, has_extra, _, cell, _ = CELLS[kind]
-    units = _BAND // UNITS // gates * UNITS
-
-    @parallel
-    def _advance(start: int, stop: int, thread: int, course: Course, share: Share, packed: Any, work: Any) -> None:
-        mode = flush_denormals()
-        size, slab, hidden = course.size, course.batch * course.size, start_of(work) + thread * work.shape[1]
-        for task in range(start, stop):
-            highest, lowest, leftmost, rightmost = part_of(course, share, task)
-            for turn in range(share.first, share.last):
-                time = course.steps - 1 - turn if course.is_reverse else turn
-                old, new = (time + course.is_reverse) * slab, (time + 1 - course.is_reverse) * slab
-                for count in range(rightmost - leftmost):
-                    # Back and forth, so that each turn starts with the weights that are still in the cache.
-                    band = rightmost - 1 - count if turn % 2 else leftmost + count
-                    end = min(size, (band + 1) * units)
-                    columns = -((band * units - end) // UNITS) * UNITS * gates
-                    for top in range(highest, lowest, ROWS):
-                        rows, state = min(ROWS, lowest - top), floats(course.states) + (old + top * size)
-                        for left in range(0, columns, panel()):
-                            weights = start_of(packed) + (band * _BAND + left) * (size + 1)
-                            shape, bias = (rows, min(panel(), columns - left), size), weights + size * panel()
-                            multiply(shape, (state, size, 1), (weights, panel()), (hidden + left, _BAND), bias)
-                        for row in range(top, top + rows):
-                            counts = not course.valid or pointer(course.valid, np.uint8(0))[time * course.batch + row]
-                            out = floats(course.outer) + (time * course.outer_step + row * course.outer_row)
-                            own = floats(course.gates) + (time * slab + row * size) * gates
-                            for unit in range(band * units, end, lanes(out)):
-                                at, left = row * size + unit, end - unit
-                                h = load(floats(course.states) + (old + at), left)
-                                c = load(floats(course.extras) + (old + at), left) if states == 2 else h
-                                share_of_state = hidden + ((row - top) * _BAND + unit - band * units)
-                                new_h, new_c = cell(own + unit, size, left, share_of_state, h, c)
-                                store(out + unit, new_h, left)
-                                store(floats(course.states) + (new + at), new_h if counts else h, left)
-                                if has_extra:
-                                    store(
-                                        floats(course.extras) + (new + at), new_c if counts or states == 1 else c, left
-                                    )
-        restore_denormals(mode)
-
-    return _advance
+@on_record
+def _advance(start: int, stop: int, thread: int, record: int) -> None:
+    course, mode = course_at(record), flush_denormals()
+    size, gates, hidden = course.size, course.gate_count, floats(course.scratch) + thread * ROWS * BAND
+    units, band_size = BAND // UNITS // gates * UNITS, BAND * (size + 1)
+    for task in range(start, stop):
+        highest, lowest, leftmost, rightmost = part_of(course, task)
+        for turn in range(course.first_turn, course.first_turn + course.turns):
+            time = course.steps - 1 - turn if course.is_reverse else turn
+            way = 1 - 2 * (turn & 1)  # Back and forth, so a turn starts with the weights that are still in the cache.
+            for count in range(rightmost - leftmost):
+                band = leftmost + count if way > 0 else rightmost - 1 - count
+                first, end = band * units, min(size, (band + 1) * units)
+                columns = (end - first + UNITS - 1) // UNITS * UNITS * gates
+                for top in range(highest, lowest, ROWS):
+                    rows = min(ROWS, lowest - top)
+                    state = floats(course.states) + ((time + course.is_reverse) * course.batch + top) * size
+                    for left in range(0, columns, panel()):
+                        weights = floats(course.weights) + (band * band_size + left * (size + 1))
+                        shape, bias = (rows, min(panel(), columns - left), size), weights + size * panel()
+                        ahead = (weights + way * band_size, 6 * panel() // (rows + 5) + 1)
+                        multiply(shape, (state, size, 1), (weights, panel()), (hidden + left, BAND), bias, ahead)
+                    call_address(course.cell, (record, time, top, top + rows, first, end, address(hidden), way * units))
+    restore_denormals(mode)
 
 
 def _serves(inputs: tuple[np.ndarray, ...], how: Any) -> bool:
@@ -108,19 +93,20 @@ def recurrence(*inputs: np.ndarray, how: Any, by_products: Any = None) -> list[n
         valid = np.array(starts.pop() if how.time_major else starts.pop().swapaxes(0, 1), order="C")
     (batch, size), steps = starts[0].shape, x.shape[0 if how.time_major else 1]
     gates = gemm.product(rows_by_step(x, how.time_major), weight_ih.T, np.ascontiguousarray(bias_ih))
-    kept = [memory.empty((steps + 1, batch, size), np.float32) for _ in range(1 + cell.has_extra)]
-    for history, start in zip(kept, starts, strict=False):
+    histories = [memory.empty((steps + 1, batch, size), np.float32) for _ in range(1 + cell.has_extra)]
+    for history, start in zip(histories, starts, strict=False):
         history[-1 if how.is_reverse else 0] = start
 
-    bands = -(-size // (_BAND // UNITS // cell.gates * UNITS))
-    packed = memory.empty((bands * _BAND * (size + 1),), np.float32)
-    weight, bias = ((array.ctypes.data, *[step // 4 for step in array.strides]) for array in (weight_hh, bias_hh))
-    _pack_bands(bands, packed.size, cell.gates, size, weight, bias, packed)
+    bands, bias = -(-size // (BAND // UNITS // cell.gates * UNITS)), np.ascontiguousarray(bias_hh)
+    packed = memory.empty((bands * BAND * (size + 1),), np.float32)
+    weight = address_in(weight_hh), weight_hh.strides[0] // 4, weight_hh.strides[1] // 4
+    _pack_bands(bands, packed.size, _Packing(cell.gates, size, *weight, address_in(bias), address_in(packed)))
+
     out = memory.empty((*x.shape[:2], size), np.float32)
-    course = course_of(out, how, valid, gates, kept[0], kept[-1])
-    take_turns(
-        _kernel(how.kind), course, steps, bands, weight_hh.size, packed, memory.scratch(ROWS * _BAND, np.float32)
-    )
+    scratch = memory.empty((thread_slots() * ROWS * BAND,), np.float32)
+    kept = {"valid": valid, "gates": gates, "states": histories[0], "extras": histories[-1]}
+    fields = describe(out, how, kept, packed, forward_function(how.kind))
+    take_turns(_advance, [*fields, address_in(scratch), 0, 0, 0, 0], steps, bands)
     if by_products is not None:
-        by_products.update(valid=valid, gates=gates, states=kept[0], extras=kept[-1])
-    return [out, *[history[0 if how.is_reverse else -1].copy() for history in kept[: cell.states]]]
+        by_products.update(kept)
+    return [out, *[history[0 if how.is_reverse else -1].copy() for history in histories[: cell.states]]]
