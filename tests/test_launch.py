@@ -227,7 +227,7 @@ def test_a_rank_with_fewer_batches_is_named(launch, transport):
     assert job.returncode == 1 and "CollectiveMismatch: rank 1 left the job" in job.stderr
 
 
-@pytest.mark.parametrize("transport, late", [("shm", "rank 1"), ("mpi", "some rank")])
+@pytest.mark.parametrize("transport, late", [("shm", "rank 1"), ("mpi", "rank 1")])
 def test_a_late_rank_ends_the_job_after_the_timeout(launch, transport, late):
     body = "dist.init_parallel_env(); time.sleep(600 * rank); dist.barrier()"
     job = launch(body, env={"OARLOCK_TRANSPORT": transport, "OARLOCK_TIMEOUT": "1"})

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 import pickle
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -12,7 +10,8 @@ import numpy as np
 
 from . import guard
 from .guard import Signature
-from .transport import AVG, MAX, MIN, PROD, REDUCTION_NAMES, SUM, Buckets, BucketSpec, Disagreement, Late, Transport
+from .progress import Late, Progress
+from .transport import AVG, MAX, MIN, PROD, REDUCTION_NAMES, SUM, Buckets, BucketSpec, Disagreement, Transport
 
 _Result = TypeVar("_Result")
 
@@ -40,40 +39,39 @@ def _pickled(value: object) -> np.ndarray:
 class Channel:
     """`ranks` are the members' ranks in the whole job. `rank` and every root are positions among them."""
 
-    def __init__(self, transport: Transport, ranks: Sequence[int], rank: int) -> None:
-        self.transport, self.ranks, self.rank, self.size = transport, list(ranks), rank, len(ranks)
-        self._number = 0
-        self._in_use = threading.Lock()
-        self._is_open = False  # Whether a collective has begun, and the ranks have not left it together.
+    def __init__(self, transport: Transport, progress: Progress, rank: int) -> None:
+        self.transport, self.ranks, self.rank, self.size = transport, progress.ranks, rank, len(progress.ranks)
+        self._progress = progress
 
     @property
     def is_usable(self) -> bool:
-        return not (self._is_open or (_is_forked and self.size > 1))
+        return self._progress.open is None and not (_is_forked and self.size > 1)
 
     def require_usable(self) -> None:
         if self.is_usable:
             return
         if _is_forked:
             raise RuntimeError("A forked process is not a rank, so it cannot communicate. Do that in its parent.")
-        if self._in_use.locked():
+        if self._progress.in_use.locked():
             raise RuntimeError("This group is already in a collective. Give each thread its own: new_group().")
         raise RuntimeError("An earlier collective was cut short, so the ranks are out of step. Restart the job.")
 
     def _run(self, signature: Signature, collective: Callable[..., _Result], *args: Any) -> _Result:
         self.require_usable()
-        with self._in_use:
-            self._number += 1
-            self._is_open = True
+        progress = self._progress
+        with progress.in_use:
+            progress.number += 1
+            progress.open = signature
             try:
-                result = collective(guard.digest(signature), *args)
-            except Disagreement:
-                calls = self._gather_uneven(0, _pickled((signature, guard.call_site())))
-                self._is_open = False
-                raise guard.mismatch(self._number, self.ranks, [pickle.loads(call) for call in calls]) from None
+                try:
+                    result = collective(guard.digest(signature), *args)
+                except Disagreement:
+                    calls = self._gather_uneven(0, _pickled((signature, guard.call_site())))
+                    progress.open = None
+                    raise guard.mismatch(progress.number, self.ranks, list(map(pickle.loads, calls))) from None
             except Late as late:
-                missing = [self.ranks[position] for position in late.ranks]
-                raise guard.timeout(self._number, signature, self.transport.timeout, missing) from None
-            self._is_open = False
+                raise guard.absent(progress.number, signature, late.alarm.seconds, late.alarm.absence) from None
+            progress.open = None
             return result
 
     def barrier(self, kind: str = "barrier") -> None:
@@ -156,14 +154,18 @@ class Channel:
         """A group of the given positions, or None outside it. All ranks of this group call it."""
         ranks = tuple(self.ranks[member] for member in members)
         position = members.index(self.rank) if self.rank in members else None
-        transport = self._run(Signature("new_group", members=ranks), self.transport.split, position, timeout)
-        return None if transport is None or position is None else Channel(transport, ranks, position)
+        progress = Progress(ranks, timeout, self._progress)
+        transport = self._run(Signature("new_group", members=ranks), self.transport.split, position, progress)
+        if transport is None or position is None:
+            return None
+        progress.enlist()
+        return Channel(transport, progress, position)
 
     def leave(self) -> None:
         """Wait until all ranks leave. One that enters a collective instead is told that this one has gone."""
-        self.transport.timeout = math.inf
         while True:
             try:
                 return self.barrier(guard.EXIT)
             except guard.CollectiveMismatch:
-                continue
+                if not self.is_usable:
+                    raise

@@ -32,6 +32,10 @@ def placement() -> Placement:
     return Placement(0, 1, False)
 
 
+def is_started_by_open_mpi() -> bool:
+    return "OMPI_COMM_WORLD_SIZE" in os.environ and "PMI_SIZE" not in os.environ
+
+
 def local_rank() -> int:
     """This rank's position among those on its host."""
     return next((_whole_number(name) for name in _LOCAL_RANKS if name in os.environ), placement().rank)

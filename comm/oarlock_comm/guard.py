@@ -1,4 +1,4 @@
-"""The signature that every collective carries, and the report when ranks disagree on it.
+"""The signature that every collective carries, and the reports when ranks disagree on it or do not come.
 
 Only a digest travels with the collective. Signatures and call sites are gathered after a disagreement,
 while every rank is still inside the call.
@@ -9,12 +9,16 @@ from __future__ import annotations
 import functools
 import os
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 EXIT = "the end of the program"
 
+_Error = TypeVar("_Error", bound="GuardError")
+
+_MOST_DESCRIBED = 3
 _PRIME = 2**63 - 25
 _OWN_PACKAGES = ("oarlock", "oarlock_comm")
 _CURES = {
@@ -30,12 +34,32 @@ _CURES = {
 }
 
 
-class CollectiveMismatch(RuntimeError):
-    """The ranks entered one collective with different arguments, or entered different collectives."""
+class GuardError(RuntimeError):
+    """`_culprits` are the ranks at fault, if it can be told. The launcher's summary names them."""
+
+    _culprits: list[int] | None = None
+
+    def _blaming(self: _Error, ranks: Sequence[int]) -> _Error:
+        self._culprits = list(ranks)
+        return self
 
 
-class CollectiveTimeout(RuntimeError):
+class CollectiveMismatch(GuardError):
+    """The ranks entered one collective with different arguments, or different collectives, or one has left."""
+
+
+class CollectiveTimeout(GuardError):
     """Some rank did not reach a collective in time."""
+
+
+class Absence(NamedTuple):
+    """What a roll call has found."""
+
+    late: list[int]
+    gone: list[int]
+    whereabouts: str
+    excuse: int  # Not 0 while a breakpoint is the cause.
+    has_silence: bool
 
 
 class Signature(NamedTuple):
@@ -64,9 +88,9 @@ def digest(signature: Signature) -> int:
     return int.from_bytes(" ".join(map(str, signature)).encode(), "little") % _PRIME
 
 
-def call_site() -> str:
+def call_site(frame: FrameType | None = None) -> str:
     """The innermost line of the user's program."""
-    frame: FrameType | None = sys._getframe()
+    frame = frame or sys._getframe()
     while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] in _OWN_PACKAGES:
         frame = frame.f_back
     return "" if frame is None else f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
@@ -77,11 +101,24 @@ def name_ranks(ranks: Sequence[int]) -> str:
     return f"rank{'s' * (len(ranks) > 1)} {shown}"
 
 
-def tabulate(ranks: Sequence[int], claims: Sequence[str]) -> str:
-    """A line for each distinct claim, after the ranks that made it."""
+def _holders(ranks: Sequence[int], claims: Sequence[str]) -> dict[str, list[int]]:
     holders: dict[str, list[int]] = {}
     for rank, claim in zip(ranks, claims, strict=True):
         holders.setdefault(claim, []).append(rank)
+    return holders
+
+
+def describe(ranks: Sequence[int], whereabouts: Sequence[str]) -> str:
+    """The first few distinct ones, each on a new line."""
+    return "".join(
+        f"\n  {'each of ' * (len(group) > 1)}{name_ranks(group)} {text}"
+        for text, group in list(_holders(ranks, whereabouts).items())[:_MOST_DESCRIBED]
+    )
+
+
+def tabulate(ranks: Sequence[int], claims: Sequence[str]) -> str:
+    """A line for each distinct claim, after the ranks that made it."""
+    holders = _holders(ranks, claims)
     width = max(len(name_ranks(group)) for group in holders.values())
     return "\n".join(f"  {name_ranks(group):{width}}  {claim}".rstrip() for claim, group in holders.items())
 
@@ -97,12 +134,44 @@ def mismatch(number: int, ranks: Sequence[int], calls: Sequence[tuple[Signature,
     else:
         cause = f"the ranks disagree on {field} in collective {number} ({signatures[0].kind})."
     table = tabulate(ranks, [f"{signature}  {site}" for signature, site in calls])
-    return CollectiveMismatch(f"{cause}\n{table}\n{_CURES[field]}")
-
-
-def timeout(number: int, signature: Signature, seconds: float, late: Sequence[int]) -> CollectiveTimeout:
-    return CollectiveTimeout(
-        f"{name_ranks(late) if late else 'some rank'} did not reach collective {number} "
-        f"({signature}, {call_site()}) within {seconds:g} s. "
-        "Look at what it is doing, or raise OARLOCK_TIMEOUT if it is only slow."
+    return CollectiveMismatch(f"{cause}\n{table}\n{_CURES[field]}")._blaming(
+        gone or odd_ones(ranks, list(map(str, signatures)))
     )
+
+
+def odd_ones(ranks: Sequence[int], claims: Sequence[object]) -> list[int]:
+    """The ranks that differ from most. In a tie, the first is taken to be right."""
+    usual = Counter(claims).most_common(1)[0][0]
+    return [rank for rank, claim in zip(ranks, claims, strict=True) if claim != usual]
+
+
+def _collective(number: int, signature: Signature, site: str) -> str:
+    return EXIT if signature.kind == EXIT else f"collective {number} ({signature}, {site})"
+
+
+def lateness(number: int, signature: Signature, site: str, waited: float, timeout: float, absence: Absence) -> str:
+    who = name_ranks(absence.late) if absence.late else "the network"
+    return (
+        f"oarlock: warning: waiting for {who} in {_collective(number, signature, site)}, for {waited:.0f} s now. "
+        f"The job ends after {timeout:g} s.{absence.whereabouts}"
+    )
+
+
+def absent(
+    number: int, signature: Signature, timeout: float, absence: Absence, frame: FrameType | None = None
+) -> GuardError:
+    what = _collective(number, signature, call_site(frame))
+    if absence.gone:
+        return CollectiveMismatch(
+            f"{name_ranks(absence.gone)} left the job before {what}.\n"
+            f"If it failed, its own output says why. {_CURES['kind']}"
+        )._blaming(absence.gone)
+    if absence.late:
+        return CollectiveTimeout(
+            f"{name_ranks(absence.late)} did not reach {what} within {timeout:g} s.{absence.whereabouts}\n"
+            "If it is only slow, raise launch's --timeout, or OARLOCK_TIMEOUT."
+        )._blaming(absence.late)
+    return CollectiveTimeout(
+        f"every rank has reached {what}, but its data did not get through within {timeout:g} s.\n"
+        "Check the network that MPI uses. If it is only slow, raise launch's --timeout, or OARLOCK_TIMEOUT."
+    )._blaming([])

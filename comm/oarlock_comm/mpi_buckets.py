@@ -14,8 +14,9 @@ import numpy as np
 from mpi4py import MPI
 
 from .mpi_calls import TRANSFER_BUSY_SECONDS, Calls, is_agreed, pieces, start_comparison, start_reduction
+from .progress import Progress
 from .segment import whole_lines
-from .transport import BucketSpec, Late, wait
+from .transport import BucketSpec
 
 # Each step of one bucket's averaging yields a test of whether the next may begin.
 Steps = Iterator[Callable[[], bool]]
@@ -35,11 +36,11 @@ def is_cuda_aware() -> bool:
 class MpiBuckets:
     _comparison: Calls  # Of the pass under way.
 
-    def __init__(self, parent: MPI.Intracomm, specs: Sequence[BucketSpec], timeout: float) -> None:
+    def __init__(self, parent: MPI.Intracomm, specs: Sequence[BucketSpec], progress: Progress) -> None:
         self._started, self._begun, self._is_in_pass = 0, 0, False
         while _retired:
             _retired.pop().Free()
-        self._comm, self._timeout = parent.Dup(), timeout
+        self._comm, self._progress = parent.Dup(), progress
         self._libraries = [library for _, _, library in specs]
         self._under_way: dict[Steps, Callable[[], bool]] = {}
         # Pages of their own, so that pinning them hides nothing else from a forked child.
@@ -110,8 +111,7 @@ class MpiBuckets:
             self.advance()
             return self._begun == self._started and not self._under_way
 
-        if not wait(is_done, self._timeout, None, TRANSFER_BUSY_SECONDS):
-            raise Late
+        self._progress.wait(is_done, None, TRANSFER_BUSY_SECONDS)
         self._is_in_pass = False
 
     def __del__(self) -> None:

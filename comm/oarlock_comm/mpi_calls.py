@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
-from .transport import Chore, Late, wait
+from .progress import Chore, Progress
 
 LARGEST_COUNT = 2**30  # Some libraries count in 32 bits.
 # MPI moves data only inside its calls, so a transfer under way is polled without sleeping.
@@ -37,9 +37,10 @@ class Calls:
             _in_flight.discard(self)
         return done
 
-    def complete(self, timeout: float, meanwhile: Chore = None, busy_seconds: float = TRANSFER_BUSY_SECONDS) -> None:
-        if not wait(self.are_done, timeout, meanwhile, busy_seconds):
-            raise Late
+    def complete(
+        self, progress: Progress, meanwhile: Chore = None, busy_seconds: float = TRANSFER_BUSY_SECONDS
+    ) -> None:
+        progress.wait(self.are_done, meanwhile, busy_seconds)
 
 
 def start_reduction(comm: MPI.Intracomm, values: np.ndarray, operator: MPI.Op = MPI.SUM) -> Calls:

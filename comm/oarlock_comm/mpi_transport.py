@@ -13,16 +13,15 @@ from mpi4py import MPI
 
 from .mpi_buckets import MpiBuckets, is_cuda_aware
 from .mpi_calls import LARGEST_COUNT, Calls, is_agreed, pieces, start_comparison, start_reduction
+from .progress import BUSY_SECONDS, Chore, Progress
 from .staged_buckets import StagedBuckets
 from .transport import (
     AVG,
-    BUSY_SECONDS,
     MAX,
     MIN,
     Alone,
     Buckets,
     BucketSpec,
-    Chore,
     Disagreement,
     Transport,
     gpu_library,
@@ -34,13 +33,13 @@ _OPERATORS = (MPI.SUM, MPI.MAX, MPI.MIN, MPI.PROD, MPI.SUM)
 class MpiTransport:
     name = "mpi"
 
-    def __init__(self, comm: MPI.Intracomm, timeout: float, upgrade: Callable[[MpiTransport], Transport]) -> None:
+    def __init__(self, comm: MPI.Intracomm, progress: Progress, upgrade: Callable[[MpiTransport], Transport]) -> None:
         """`upgrade` picks the best transport for the ranks of a split."""
-        self.comm, self.timeout, self._upgrade = comm, timeout, upgrade
+        self.comm, self.progress, self._upgrade = comm, progress, upgrade
 
     def barrier(self, digest: int, meanwhile: Chore = None) -> None:
         comparison = start_comparison(self.comm, digest)
-        comparison.complete(self.timeout, meanwhile, BUSY_SECONDS)
+        comparison.complete(self.progress, meanwhile, BUSY_SECONDS)
         if not is_agreed(comparison):
             raise Disagreement
 
@@ -48,16 +47,16 @@ class MpiTransport:
         self.barrier(digest)
         # MPI's comparisons keep or drop a NaN according to the order, which differs from rank to rank.
         nans = np.isnan(values) if reduction in (MAX, MIN) and values.dtype.kind == "f" else None
-        start_reduction(self.comm, values, _OPERATORS[reduction]).complete(self.timeout)
+        start_reduction(self.comm, values, _OPERATORS[reduction]).complete(self.progress)
         if nans is not None:
-            start_reduction(self.comm, nans, MPI.LOR).complete(self.timeout)
+            start_reduction(self.comm, nans, MPI.LOR).complete(self.progress)
             values[nans] = np.nan
         if reduction == AVG:
             values /= self.comm.size
 
     def broadcast(self, digest: int, data: np.ndarray, root: int) -> None:
         self.barrier(digest)
-        Calls([self.comm.Ibcast(piece, root) for piece in pieces(data)], data).complete(self.timeout)
+        Calls([self.comm.Ibcast(piece, root) for piece in pieces(data)], data).complete(self.progress)
 
     def all_gather(self, digest: int, data: np.ndarray, rows: np.ndarray, meanwhile: Chore = None) -> None:
         self.barrier(digest, meanwhile)
@@ -66,7 +65,7 @@ class MpiTransport:
         else:
             rows[self.comm.rank] = data
             requests = [self.comm.Ibcast(piece, root) for root, row in enumerate(rows) for piece in pieces(row)]
-        Calls(requests, data, rows).complete(self.timeout)
+        Calls(requests, data, rows).complete(self.progress)
 
     def buckets(
         self, digest: int, specs: Sequence[BucketSpec], shared: Callable[..., Buckets | None] | None = None
@@ -75,12 +74,12 @@ class MpiTransport:
         self.barrier(digest)
         uses_gpu = gpu_library(specs) is not None
         if uses_gpu and self.comm.allreduce(is_cuda_aware(), MPI.LAND):
-            return MpiBuckets(self.comm, specs, self.timeout)
+            return MpiBuckets(self.comm, specs, self.progress)
         on_host = [(dtype, count, np) for dtype, count, _ in specs]
-        host = (shared and shared(on_host)) or MpiBuckets(self.comm, on_host, self.timeout)
+        host = (shared and shared(on_host)) or MpiBuckets(self.comm, on_host, self.progress)
         return StagedBuckets(host, specs) if uses_gpu else host
 
-    def split(self, digest: int, position: int | None, timeout: float) -> Transport | None:
+    def split(self, digest: int, position: int | None, progress: Progress) -> Transport | None:
         self.barrier(digest)
         comm = self.comm.Split(MPI.UNDEFINED if position is None else 0, position or 0)
         if position is None:
@@ -88,4 +87,4 @@ class MpiTransport:
         if comm.size == 1:
             comm.Free()
             return Alone()
-        return self._upgrade(MpiTransport(MPI.Intracomm(comm), timeout, self._upgrade))
+        return self._upgrade(MpiTransport(MPI.Intracomm(comm), progress, self._upgrade))

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .progress import Progress
 from .segment import LINE, whole_lines
 from .shm_counter import Counter
 from .shm_loops import claim, reduce_slice
@@ -25,12 +26,14 @@ class ShmBuckets:
         row = sum(whole_lines(dtype.itemsize * count) for dtype, count, _ in specs)
         return LINE + 2 * Counter.size(ranks) + ranks * row
 
-    def __init__(self, memory: np.ndarray, specs: Sequence[BucketSpec], rank: int, ranks: int, timeout: float) -> None:
+    def __init__(
+        self, memory: np.ndarray, specs: Sequence[BucketSpec], rank: int, ranks: int, progress: Progress
+    ) -> None:
         claims, started, finished, data = np.split(memory, [LINE + k * Counter.size(ranks) for k in range(3)])
         # All three counts run on from pass to pass.
         self._claims = claims.view(np.int64)
         self._started, self._finished = Counter(started, rank), Counter(finished, rank)
-        self._rank, self._timeout, self._digest = rank, timeout, 0
+        self._rank, self._progress, self._digest = rank, progress, 0
         self._ready_buckets = self._ready_chunks = 0  # Those that every rank is known to have started.
 
         self.arrays: list[np.ndarray] = []
@@ -67,7 +70,7 @@ class ShmBuckets:
                 block[:] = block.astype(np.float32).sum(0) / len(rows)
 
     def finish(self) -> None:
-        self._started.wait_for_all(self._timeout)
+        self._started.wait_for_all(self._progress)
         self.advance()
         self._finished.advance(self._digest)
-        self._finished.wait_for_all(self._timeout)
+        self._finished.wait_for_all(self._progress)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from .progress import Chore, Progress
 from .shm_loops import AGREED, DISAGREED, FLAGS_PER_RANK, WAITING, announce, survey
-from .transport import Chore, Disagreement, Late, wait
+from .transport import Disagreement
 
 
 class Counter:
@@ -27,12 +28,11 @@ class Counter:
     def is_agreed(self, count: int) -> bool:
         return survey(self._flags, count) == AGREED
 
-    def wait_for_all(self, timeout: float, meanwhile: Chore = None) -> None:
+    def wait_for_all(self, progress: Progress, meanwhile: Chore = None) -> None:
         flags, count = self._flags, self.count
         verdict = survey(flags, count)
         if verdict == WAITING:
-            if not wait(lambda: survey(flags, count) != WAITING, timeout, meanwhile):
-                raise Late(np.flatnonzero(flags[:, 0] < count).tolist())
+            progress.wait(lambda: survey(flags, count) != WAITING, meanwhile)
             verdict = survey(flags, count)
         if verdict == DISAGREED:
             raise Disagreement

@@ -15,11 +15,12 @@ import numpy as np
 
 from . import segment
 from .mpi_transport import MpiTransport
+from .progress import Chore, Progress
 from .segment import whole_lines
 from .shm_buckets import ShmBuckets
 from .shm_counter import Counter
 from .shm_loops import reduce_slice
-from .transport import Buckets, BucketSpec, Chore, Transport
+from .transport import Buckets, BucketSpec, Transport
 
 _STAGE_BYTES = 1 << 20
 # Up to here every rank reduces everything itself, which takes one round instead of two.
@@ -43,7 +44,7 @@ class ShmTransport:
     name = "shm"
 
     def __init__(self, mpi: MpiTransport, memory: np.ndarray) -> None:
-        self._mpi, self.timeout = mpi, mpi.timeout
+        self._mpi, self.progress = mpi, mpi.progress
         self._rank, self._ranks = mpi.comm.rank, mpi.comm.size
         self._rounds = Counter(memory[: Counter.size(self._ranks)], self._rank)
         self._stages = memory[Counter.size(self._ranks) :].reshape(2, self._ranks, _STAGE_BYTES)
@@ -53,7 +54,7 @@ class ShmTransport:
 
     def barrier(self, digest: int, meanwhile: Chore = None) -> None:
         self._rounds.advance(digest)
-        self._rounds.wait_for_all(self.timeout, meanwhile)
+        self._rounds.wait_for_all(self.progress, meanwhile)
 
     def all_reduce(self, digest: int, values: np.ndarray, reduction: int) -> None:
         rank = self._rank
@@ -98,8 +99,8 @@ class ShmTransport:
 
     def _shared_buckets(self, specs: Sequence[BucketSpec]) -> Buckets | None:
         memory = segment.share(self._mpi.comm, ShmBuckets.size(specs, self._ranks))
-        return None if memory is None else ShmBuckets(memory, specs, self._rank, self._ranks, self.timeout)
+        return None if memory is None else ShmBuckets(memory, specs, self._rank, self._ranks, self.progress)
 
-    def split(self, digest: int, position: int | None, timeout: float) -> Transport | None:
+    def split(self, digest: int, position: int | None, progress: Progress) -> Transport | None:
         self.barrier(digest)
-        return self._mpi.split(digest, position, timeout)
+        return self._mpi.split(digest, position, progress)

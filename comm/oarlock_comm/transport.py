@@ -1,21 +1,18 @@
-"""What a group needs from the way its bytes travel, and the one way to wait for other ranks."""
+"""What a group needs from the way its bytes travel."""
 
 from __future__ import annotations
 
-import os
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
+
+from .progress import Chore, Progress
 
 SUM, MAX, MIN, PROD, AVG = range(5)
 REDUCTION_NAMES = ("SUM", "MAX", "MIN", "PROD", "AVG")
 
 BucketSpec = tuple[np.dtype, int, Any]  # The dtype, the number of elements, and NumPy or CuPy.
-Chore = Callable[[], None] | None
-
-BUSY_SECONDS = 0.02
 
 
 def gpu_library(specs: Sequence[BucketSpec]) -> Any:
@@ -25,35 +22,6 @@ def gpu_library(specs: Sequence[BucketSpec]) -> Any:
 
 class Disagreement(Exception):
     """The ranks' digests differ. Every rank raises this, before any buffer changes."""
-
-
-class Late(Exception):
-    """The timeout passed. `ranks` are the missing members, if the transport can tell."""
-
-    def __init__(self, ranks: Sequence[int] = ()) -> None:
-        self.ranks = ranks
-
-
-def wait(
-    is_ready: Callable[[], bool], timeout: float, meanwhile: Chore = None, busy_seconds: float = BUSY_SECONDS
-) -> bool:
-    """Poll until `is_ready()`, or return False after `timeout`.
-
-    Polling in Python keeps signal handlers running. Yielding lets a late rank have this core if there are
-    more ranks than cores, and a long wait sleeps for a hundredth of its length at a time.
-    """
-    start = time.monotonic()
-    while not is_ready():
-        if meanwhile is not None:
-            meanwhile()
-        waited = time.monotonic() - start
-        if waited > timeout:
-            return False
-        if waited < busy_seconds:
-            os.sched_yield()
-        else:
-            time.sleep(min(waited / 100, 0.01))
-    return True
 
 
 class Buckets(Protocol):
@@ -81,7 +49,6 @@ class Transport(Protocol):
     """Collectives on flat, contiguous arrays. Each raises Disagreement or Late instead of hanging."""
 
     name: str
-    timeout: float
 
     def barrier(self, digest: int) -> None: ...
 
@@ -95,7 +62,7 @@ class Transport(Protocol):
 
     def buckets(self, digest: int, specs: Sequence[BucketSpec]) -> Buckets: ...
 
-    def split(self, digest: int, position: int | None, timeout: float) -> Transport | None:
+    def split(self, digest: int, position: int | None, progress: Progress) -> Transport | None:
         """A transport for the ranks that give a position, in that order."""
 
 
@@ -103,7 +70,6 @@ class Alone:
     """The transport of a group of one, where every collective leaves things as they are."""
 
     name = "none"
-    timeout = 0.0
 
     def barrier(self, *_: object) -> None:
         pass
@@ -116,5 +82,5 @@ class Alone:
     def buckets(self, *_: object) -> Buckets:
         raise RuntimeError("One rank has nothing to average with.")
 
-    def split(self, _digest: int, position: int | None, _timeout: float) -> Alone | None:
+    def split(self, _digest: int, position: int | None, _progress: Progress) -> Alone | None:
         return None if position is None else self

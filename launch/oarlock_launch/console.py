@@ -1,71 +1,144 @@
-"""Show the ranks' output in whole lines that say their rank, and keep a log for each."""
+"""Show the ranks' output in whole lines that say their rank, and keep a log for each.
+
+A thread does the writing, so that a reader who has paused cannot keep the launcher from a signal or a deadline.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import queue
 import re
 import select
 import sys
+import threading
+import time
 from collections import defaultdict
-
-from .records import STDOUT
 
 # A lone carriage return ends a line too, so that progress bars move.
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\n|\r(?=.))", re.DOTALL)
+_DEBUGGER_PROMPTS = (b"(Pdb) ", b"(Pdb++) ", b"ipdb> ")
+_PROMPT_SECONDS = 0.1  # A line that stays unfinished for this long may be a question.
+_LONGEST_BACKLOG = 4 << 20
+
+_Stream = tuple[int, int]  # A rank, and 1 or 2.
 
 
 class Console:
-    def __init__(self, ranks: int, log_dir: str | None) -> None:
-        self._unfinished: defaultdict[tuple[int, str], bytearray] = defaultdict(bytearray)
-        self._log_paths = [os.path.join(log_dir, f"rank-{rank}.log") for rank in range(ranks)] if log_dir else []
+    def __init__(self, log_dir: str | None) -> None:
         if log_dir:
             os.makedirs(log_dir, exist_ok=True)
-        self._logs = {
-            rank: os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
-            for rank, path in enumerate(self._log_paths)
-        }
+        self._log_dir = log_dir
+        self._logs: dict[int, int | None] = {}
+        if log_dir:
+            self._logs[0] = self._open_log(0)
+        self._unfinished: defaultdict[_Stream, bytearray] = defaultdict(bytearray)
+        self._grew_at: dict[_Stream, float] = {}
+        # The unfinished line at which the cursor stands, and how much of it is shown.
+        self._cursor: _Stream | None = None
+        self._shown = 0
+        self._writes: queue.SimpleQueue[tuple[int, bytes]] = queue.SimpleQueue()
+        self._queued = self._written = 0
+        threading.Thread(target=self._write, daemon=True).start()
 
     def log_path(self, rank: int) -> str | None:
-        return self._log_paths[rank] if self._log_paths else None
+        return os.path.join(self._log_dir, f"rank-{rank}.log") if self._log_dir else None
 
-    def show(self, rank: int, stream: str, data: bytes) -> None:
+    @property
+    def is_behind(self) -> bool:
+        return self._queued - self._written > _LONGEST_BACKLOG
+
+    @property
+    def shows_debugger(self) -> bool:
+        return any(pending.endswith(_DEBUGGER_PROMPTS) for pending in self._unfinished.values())
+
+    def show(self, rank: int, stream: int, data: bytes) -> None:
         pending = self._unfinished[rank, stream]
         may_end_a_line = b"\n" in data or b"\r" in data or pending.endswith(b"\r")
         pending += data
-        if not may_end_a_line:
-            return
+        self._grew_at[rank, stream] = time.monotonic()
         lines: list[bytes] = []
         used = 0
-        while line := _LINE.match(pending, used):
+        while may_end_a_line and (line := _LINE.match(pending, used)):
             lines.append(bytes(line[0]))
             used = line.end()
-        del pending[:used]
-        prefix = f"[rank {rank}] ".encode()
-        self._print(1 if stream == STDOUT else 2, b"".join(prefix + line for line in lines))
-        self._log(rank, b"".join(lines))
+        if lines:
+            del pending[:used]
+            self._print_lines((rank, stream), lines)
+            self._log(rank, b"".join(lines))
+
+    def show_prompts(self) -> None:
+        """On a terminal, any line that stays unfinished. Elsewhere only a debugger's."""
+        for source, grew_at in list(self._grew_at.items()):
+            if time.monotonic() - grew_at >= _PROMPT_SECONDS:
+                del self._grew_at[source]
+                pending = self._unfinished[source]
+                if pending and (pending.endswith(_DEBUGGER_PROMPTS) or os.isatty(source[1])):
+                    self._print_lines(source, [bytes(pending)])
+                    self._cursor, self._shown = source, len(_prefix(source) + pending)
 
     def flush(self, rank: int) -> None:
         """End the lines that a rank left unfinished."""
-        for (owner, stream), pending in self._unfinished.items():
-            if owner == rank and pending:
+        for stream in (1, 2):
+            if self._unfinished[rank, stream]:
                 self.show(rank, stream, b"\n")
 
-    def say(self, message: str) -> None:
-        """A line from the launcher itself."""
-        self._print(2, f"launch: {message}\n".encode(sys.getfilesystemencoding(), "replace"))
+    def say(self, message: str, stream: int = 2) -> None:
+        """Lines from the launcher itself."""
+        self._leave_line()
+        text = "".join(f"launch: {line}\n" for line in message.splitlines())
+        self._print(stream, text.encode(sys.getfilesystemencoding(), "replace"))
+
+    def drain(self, seconds: float) -> None:
+        """Wait until all is written, for so long at most."""
+        deadline = time.monotonic() + seconds
+        while self._written < self._queued and time.monotonic() < deadline:
+            time.sleep(0.001)
+
+    def _print_lines(self, source: _Stream, lines: list[bytes]) -> None:
+        shown = 0
+        if self._cursor == source:
+            shown, self._cursor = self._shown, None
+        self._leave_line()
+        prefix = _prefix(source)
+        self._print(source[1], b"".join(prefix + line for line in lines)[shown:])
+
+    def _leave_line(self) -> None:
+        if self._cursor is not None:
+            self._print(self._cursor[1], b"\n")
+            self._cursor = None
 
     def _print(self, descriptor: int, data: bytes) -> None:
-        with contextlib.suppress(OSError):  # A reader that has gone, such as `head`, is no reason to lose a run.
-            _write_all(descriptor, data)
+        self._queued += len(data)
+        self._writes.put((descriptor, data))
+
+    def _write(self) -> None:
+        while True:
+            descriptor, data = self._writes.get()
+            with contextlib.suppress(OSError):  # A reader that has gone, such as `head`, is no reason to lose a run.
+                _write_all(descriptor, data)
+            self._written += len(data)
+
+    def _open_log(self, rank: int) -> int | None:
+        path = self.log_path(rank)
+        return None if path is None else os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+
+    def begin_log(self, rank: int, restart: int) -> None:
+        self._log(rank, f"launch: restart {restart}\n".encode() if restart else b"")
 
     def _log(self, rank: int, data: bytes) -> None:
-        if rank in self._logs:
-            try:
-                _write_all(self._logs[rank], data)
-            except OSError as error:
-                del self._logs[rank]
-                self.say(f"cannot write {self._log_paths[rank]} ({error.strerror}). The job goes on without it.")
+        try:
+            if rank not in self._logs:
+                self._logs[rank] = self._open_log(rank)
+            if (log := self._logs[rank]) is not None:
+                _write_all(log, data)
+        except OSError as error:
+            self._logs[rank] = None
+            self.say(f"cannot write {self.log_path(rank)} ({error.strerror}). The job goes on without it.")
+
+
+def _prefix(source: _Stream) -> bytes:
+    return f"[rank {source[0]}] ".encode()
 
 
 def _write_all(descriptor: int, data: bytes) -> None:

@@ -1,18 +1,28 @@
-"""Find MPI's own process starter, and say how it is to start a job on this host."""
+"""Find MPI's own process starter, and have it start a job's ranks."""
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
+import re
+import subprocess
 import sys
 import sysconfig
-from collections.abc import Sequence
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
 
-from .cores import THREAD_VARIABLES, requested_threads, share_of_cores
+from . import processes
+from .cluster import Cluster, command_through
+from .cores import share_of_cores, thread_settings
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _RANK_PROGRAM = os.path.join(os.path.dirname(os.path.abspath(__file__)), "rank.py")
 _LONGEST_ARGUMENT = 60_000
+_MOST_REMARKS = 10
+# How mpiexec asks for its helper to be run on a host.
+_ORDER = re.compile(r"HYDRA_LAUNCH: (?P<program>.*) (?P<options>--control-port .* --proxy-id (?P<host>\d+))")
 
 
 def find() -> str | None:
@@ -28,21 +38,77 @@ def local_starter(program: str, ranks: int) -> list[str]:
     return [program, "-launcher", "fork", "-hosts", "127.0.0.1", "-iface", _LOOPBACK, "-n", str(ranks)]
 
 
-def arguments(program: str, ranks: int, is_module: bool, command: Sequence[str]) -> list[str]:
-    # As JSON, because mpiexec would take a bare ":" among the script's arguments for its own separator.
-    job = json.dumps({"is_module": is_module, "command": command})
-    pieces = ["=" + job[start : start + _LONGEST_ARGUMENT] for start in range(0, len(job), _LONGEST_ARGUMENT)]
-    return [*local_starter(program, ranks), sys.executable, _RANK_PROGRAM, *pieces]
-
-
-def environment(ranks: int, threads: int | None) -> dict[str, str]:
-    """`threads` wins over the user's variables, and those win over an even share of the cores."""
+def environment(ranks: int, threads: int | None, on_loopback: bool = True) -> dict[str, str]:
     # A job started from inside another one must not take that one's identity.
     outer_job = ("PMI_", "PMIX_", "HYDRA_", "MPI_LOCAL", "OMPI_COMM_", "OARLOCK_RANK_")
     variables = {name: value for name, value in os.environ.items() if not name.startswith(outer_job)}
-    count = str(threads or requested_threads(variables) or share_of_cores(ranks))
-    for name in THREAD_VARIABLES:
-        if threads or not variables.get(name):
-            variables[name] = count
-    loopback = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": _LOOPBACK}
-    return variables | loopback | {"OARLOCK_RESTART": "0"}
+    variables |= thread_settings(threads, share_of_cores(ranks))
+    tcp = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp"}
+    if on_loopback:
+        return variables | tcp | {"FI_TCP_IFACE": _LOOPBACK}
+    return variables if "MPI4PY_LIBMPI" in variables else tcp | variables  # A site's MPI knows its network.
+
+
+class Starter:
+    """mpiexec at work, and the remote shell of each host.
+
+    We run those shells ourselves, to quote their words and to know which host has failed.
+    """
+
+    def __init__(self, program: str, cluster: Cluster, job: dict[str, object], environment: Mapping[str, str]) -> None:
+        self._cluster, self._environment = cluster, environment
+        self.input = os.open(os.devnull, os.O_RDONLY) if sys.stdin is None else os.dup(0)
+        self.remarks: deque[str] = deque(maxlen=_MOST_REMARKS)  # What they all printed.
+        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._unfinished: dict[str, bytes] = {}  # For those whose output is still open.
+
+        command = local_starter(program, cluster.size)
+        if not cluster.is_local:
+            layout = ",".join(f"{host.name.rpartition('@')[2]}:{host.ranks}" for host in cluster.hosts)
+            command = [program, "-launcher", "manual", "-localhost", cluster.address, "-hosts", layout]
+            command += ["-n", str(cluster.size)]
+        # As JSON, because mpiexec would take a bare ":" among the script's arguments for its own separator.
+        text = json.dumps(job | {"is_local": cluster.is_local})
+        pieces = ["=" + text[start : start + _LONGEST_ARGUMENT] for start in range(0, len(text), _LONGEST_ARGUMENT)]
+        self._start("mpiexec", [*command, sys.executable, _RANK_PROGRAM, *pieces])
+
+    def _start(self, name: str, command: Sequence[str]) -> None:
+        process = self._processes[name] = processes.start(command, env=self._environment, pass_fds=[self.input])
+        assert process.stdout is not None
+        os.set_blocking(process.stdout.fileno(), False)
+        self._unfinished[name] = b""
+
+    def attend(self) -> None:
+        for name in list(self._unfinished):
+            output = self._processes[name].stdout
+            assert output is not None
+            with contextlib.suppress(BlockingIOError):
+                data = os.read(output.fileno(), 1 << 16)
+                *lines, self._unfinished[name] = (self._unfinished[name] + (data or b"\n")).split(b"\n")
+                if not data:
+                    del self._unfinished[name]
+                for line in lines:
+                    self._take(name, os.fsdecode(line).strip())
+
+    def _take(self, name: str, line: str) -> None:
+        if name == "mpiexec" and (order := _ORDER.fullmatch(line)):
+            host = self._cluster.hosts[int(order["host"])]
+            words = [order["program"], *order["options"].split()]
+            self._start(f"the remote shell of {host.name}", command_through(host.shell, words))
+        elif line and line != "HYDRA_LAUNCH_END":
+            self.remarks.append(f"{name}: {line}")
+
+    def quitter(self) -> str | None:
+        """The process that has ended, if any. A remote shell takes mpiexec with it."""
+        return next((name for name in reversed(self._processes) if self._processes[name].poll() is not None), None)
+
+    def close(self, seconds: float) -> None:
+        """They end by themselves soon after the ranks, and get so long for it."""
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline and any(process.poll() is None for process in self._processes.values()):
+            time.sleep(0.002)
+        for process in self._processes.values():
+            processes.end(process)
+            assert process.stdout is not None
+            process.stdout.close()
+        os.close(self.input)

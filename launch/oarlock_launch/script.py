@@ -1,30 +1,40 @@
-"""Run the user's program in a rank as `python` would, and make sure that a failure ends the process."""
+"""Run the user's program in a rank as `python` would, and tell the launcher how it ends."""
 
 from __future__ import annotations
 
+import atexit
 import builtins
 import contextlib
 import faulthandler
+import functools
 import importlib.machinery
 import io
 import os
 import runpy
 import sys
-import threading
+import traceback
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
-# How long threads and exit handlers may hold up a rank that has failed, while the others wait for it.
-_CLEANUP_SECONDS = 3.0
+from .line import Line
+from .processes import STACK_SIGNAL
+
 # Tells oarlock whether to wait for the other ranks at exit.
 _ENDS = "OARLOCK_RANK_ENDS"
+_OWN_PACKAGES = ("oarlock", "oarlock_comm", "oarlock_launch", "runpy")
+_LONGEST_SUMMARY = 4000
 
 
-def run(command: Sequence[str], is_module: bool, was_asked_to_stop: Callable[[], bool]) -> None:
+def run(command: Sequence[str], is_module: bool, launcher: Line) -> None:
     os.environ[_ENDS] = "together"
+    atexit.register(launcher.tell, "done")  # The first to be registered runs last.
+    sys.breakpointhook = functools.partial(_break, launcher)
+    sys.meta_path.insert(0, _MpiImport(launcher))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
     faulthandler.enable()
+    faulthandler.register(STACK_SIGNAL)
     sys.argv = list(command)
     if sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
         sys.path[0] = os.getcwd() if is_module else os.path.dirname(os.path.realpath(command[0]))
@@ -35,7 +45,8 @@ def run(command: Sequence[str], is_module: bool, was_asked_to_stop: Callable[[],
             _run_file(os.path.abspath(command[0]))
     except SystemExit as request:
         if request.code not in (None, 0):
-            _note_failure(request.code if isinstance(request.code, int) else 1)
+            is_number = isinstance(request.code, int)
+            _note_failure(launcher, request.code if is_number else 1, "" if is_number else str(request.code))
         raise
     except BaseException as error:
         frames = error.__traceback__
@@ -43,10 +54,10 @@ def run(command: Sequence[str], is_module: bool, was_asked_to_stop: Callable[[],
             frames = frames.tb_next
         code = 130 if isinstance(error, KeyboardInterrupt) else 1
         sys.excepthook(type(error), error.with_traceback(frames), frames)
-        _note_failure(code)
+        _note_failure(launcher, code, _summarise(error), _culprits(error))
         raise SystemExit(code) from None
     finally:
-        if was_asked_to_stop():  # The signal may have cut another rank's collective short.
+        if launcher.ask("is stopping"):  # The signal may have cut another rank's collective short.
             os.environ[_ENDS] = "alone"
 
 
@@ -57,10 +68,48 @@ def _run_file(path: str) -> None:
     exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(main))
 
 
-def _note_failure(code: int) -> None:
+def _break(launcher: Line, *args: Any, **kwargs: Any) -> Any:
+    if os.environ.get("PYTHONBREAKPOINT") or not launcher.is_ours:
+        return sys.__breakpointhook__(*args, **kwargs)
+    from .typed import Debugger
+
+    debugger = Debugger()
+    if header := kwargs.get("header"):
+        debugger.message(header)
+    return debugger.set_trace(sys._getframe(1))
+
+
+class _MpiImport:
+    """Finds no module, but notices a script that starts MPI by itself, which waits for all ranks with no timeout."""
+
+    def __init__(self, launcher: Line) -> None:
+        self._launcher = launcher
+
+    def find_spec(self, name: str, _path: object = None, _target: object = None) -> None:
+        if name != "mpi4py.MPI" or not sys.modules["mpi4py"].rc.initialize or "MPI4PY_RC_INITIALIZE" in os.environ:
+            return
+        if not any(frame.f_globals.get("__name__") == "importlib.util" for frame, _ in traceback.walk_stack(None)):
+            self._launcher.tell("importing")
+
+
+def _summarise(error: BaseException) -> str:
+    """The error, after the innermost line of the user's that it passed."""
+    sites = [
+        f"{os.path.basename(frame.f_code.co_filename)}:{number}: "
+        for frame, number in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _OWN_PACKAGES
+    ]
+    text = "".join(traceback.format_exception_only(error)).rstrip()
+    return "".join(sites[-1:]) + text.removeprefix(f"{type(error).__module__}.")
+
+
+def _culprits(error: BaseException) -> list[int] | None:
+    """None if the fault is this rank's own. The guard names others, and MPI fails when one has gone."""
+    return getattr(error, "_culprits", [] if type(error).__module__ == "mpi4py.MPI" else None)
+
+
+def _note_failure(launcher: Line, code: Any, summary: str, culprits: list[int] | None = None) -> None:
     os.environ[_ENDS] = "alone"
-    watchdog = threading.Timer(_CLEANUP_SECONDS, os._exit, [code])
-    watchdog.daemon = True
-    watchdog.start()
-    with contextlib.suppress(OSError, ValueError):
+    with contextlib.suppress(AttributeError, OSError, ValueError):
         sys.stdout.flush()
+    launcher.tell("failed", code % 256 or 1, summary[:_LONGEST_SUMMARY], culprits)

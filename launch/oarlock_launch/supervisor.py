@@ -1,133 +1,262 @@
-"""Run mpiexec, follow what the ranks report, and end the job when one fails or the user asks."""
+"""One attempt at a job: start the ranks, follow what their keepers say, and end it when one fails or the user asks."""
 
 from __future__ import annotations
 
 import contextlib
-import ctypes
-import os
-import select
+import math
 import signal
-import subprocess
-import sys
-import time
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
-from . import records
+from . import mpiexec, verdict
+from .cluster import LOOPBACK, Cluster
 from .console import Console
+from .cores import thread_settings
+from .link import BEAT_SECONDS, CONTACT_VARIABLE, Clock
+from .processes import STOP_SIGNALS
+from .roster import SILENCE_MARGIN, Rank, Roster, name, name_hosts
+from .switchboard import Switchboard
+from .terminal import Terminal
+from .verdict import Finding
 
-_POLL_SECONDS = 0.1
-# How long the remaining ranks may run after one has failed, and after the user has asked for a stop.
-_FAILURE_SECONDS = 1.5
-_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
-_PR_SET_PDEATHSIG = 1
+_POLL_SECONDS = 0.05
+# After a failure: how long the rank's threads and exit handlers may take, and then how long the other ranks
+# have to say that they failed for the same cause.
+_CLEANUP_SECONDS, _LINGER_SECONDS = 3.0, 0.7
+# For the others to exit too, after a rank has skipped its exit handlers with code 0.
+_STRAGGLER_SECONDS = 3.0
+_INTERRUPT_SECONDS, _GRACE_SECONDS = 5.0, 30.0  # Unless --grace is given.
+_ENDING_SECONDS = 10.0  # Giving back a great deal of memory takes time.
 
 
-def _die_with_parent() -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+class Plan(NamedTuple):
+    mpiexec: str
+    command: Sequence[str]
+    is_module: bool
+    threads: int | None
+    timeout: float
+    grace: float | None
 
 
-def _describe(code: int) -> str:
-    if code >= 0:
-        return f"failed with exit code {code}"
-    name = signal.Signals(-code).name if -code in list(signal.Signals) else f"signal {-code}"
-    return f"was killed by {name}" + (", perhaps for lack of memory" if -code == signal.SIGKILL else "")
+@contextlib.contextmanager
+def handling(numbers: Sequence[signal.Signals], handler: Any) -> Iterator[None]:
+    """But SIGHUP stays ignored under nohup."""
+    wanted = [n for n in numbers if n != signal.SIGHUP or signal.getsignal(n) is not signal.SIG_IGN]
+    earlier = {number: signal.signal(number, handler) for number in wanted}
+    try:
+        yield
+    finally:
+        for number, previous in earlier.items():
+            signal.signal(number, previous)
 
 
 class Supervisor:
-    def __init__(self, ranks: int, console: Console, grace: float) -> None:
-        self._grace = grace
-        self._ranks, self._console = ranks, console
-        self._codes: dict[int, int] = {}  # In the order in which the ranks ended.
-        self._remarks: list[str] = []  # What mpiexec itself printed.
+    def __init__(self, plan: Plan, cluster: Cluster, console: Console, restart: int = 0) -> None:
+        self._plan, self._cluster, self._console, self._restart = plan, cluster, console, restart
+        self._clock = Clock()
+        self._roster, self._terminal = Roster(cluster, plan.timeout), Terminal(self._clock)
+        self._ranks = self._roster.ranks
+        self._signals: deque[int] = deque()
         self.stopped_by: signal.Signals | None = None
-        self._deadline = float("inf")
+        self._finding: Finding | None = None
+        self._deadline, self._beat_at, self._is_holding = math.inf, 0.0, False
+        self._was_signalled = False  # Whether a keeper got a stop signal from elsewhere.
+        self._warned: set[tuple[str, float]] = set()
 
-    def run(self, arguments: Sequence[str], environment: Mapping[str, str]) -> int:
-        own_input = os.open(os.devnull, os.O_RDONLY) if sys.stdin is None else os.dup(0)
-        # In a session of its own, so that Ctrl-C reaches the ranks once, through us.
-        self._mpiexec = subprocess.Popen(
-            arguments,
-            env={**environment, records.INPUT_VARIABLE: str(own_input)},
-            pass_fds=[own_input],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-            preexec_fn=_die_with_parent,
-        )
-        for number in _STOPS:
-            if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # As under nohup.
-                signal.signal(number, self._pass_on)
-        try:
-            self._follow()
-        finally:
-            self._mpiexec.kill()  # Its helpers end the ranks when it goes.
-            self._mpiexec.wait()
-        for rank in range(self._ranks):
-            self._console.flush(rank)
-        return self._verdict()
-
-    def _pass_on(self, number: int, _frame: object) -> None:
-        kind = signal.Signals(number)
-        if kind in _STOPS:
-            insists = kind == self.stopped_by == signal.SIGINT
-            self._end_within(0 if insists else 5.0 if kind == signal.SIGINT else self._grace)
-            if self.stopped_by is not None:
-                return
-            self.stopped_by = kind
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(self._mpiexec.pid, signal.SIGTERM if kind == signal.SIGHUP else kind)
-
-    def _end_within(self, seconds: float) -> None:
-        self._deadline = min(self._deadline, time.monotonic() + seconds)
-
-    def _follow(self) -> None:
-        assert self._mpiexec.stdout is not None
-        pipe, unfinished = self._mpiexec.stdout.fileno(), b""
-        while time.monotonic() < self._deadline:
-            if not select.select([pipe], [], [], _POLL_SECONDS)[0]:
-                if self._mpiexec.poll() is not None:
-                    return
-                continue
-            data = os.read(pipe, 1 << 16)
-            if not data:
-                return
-            *lines, unfinished = (unfinished + data).split(b"\n")
-            for line in lines:
-                self._take(line)
-
-    def _take(self, line: bytes) -> None:
-        record = records.decode(line)
-        if record is None:
-            self._remarks.append(line.decode(errors="replace").strip())
-        elif record.kind != records.EXIT:
-            self._console.show(*record)
-        else:
-            self._console.flush(record.rank)
-            code = self._codes[record.rank] = int(record.payload)
-            if len(self._codes) == self._ranks:
-                self._end_within(0 if self.stopped_by or any(self._codes.values()) else _FAILURE_SECONDS)
-            elif code and self.stopped_by is None:
-                self._end_within(_FAILURE_SECONDS)
-
-    def _verdict(self) -> int:
-        """Say how the job ended, and return the exit code: 0 only if every rank reported 0."""
-        failures = [(rank, code) for rank, code in self._codes.items() if code]
-        missing = [rank for rank in range(self._ranks) if rank not in self._codes]
-        if not failures and not missing:
+    def run(self) -> int:
+        """The exit code: 0 only if every rank finished."""
+        plan, cluster = self._plan, self._cluster
+        with handling([*STOP_SIGNALS, signal.SIGTSTP], lambda number, _: self._signals.append(number)):
+            self._board = Switchboard(cluster.address, self._ranks)
+            environment = mpiexec.environment(cluster.size, plan.threads, cluster.address == LOOPBACK)
+            environment[CONTACT_VARIABLE] = self._board.contact
+            job: dict[str, object] = {"command": plan.command, "is_module": plan.is_module}
+            self._starter = mpiexec.Starter(plan.mpiexec, cluster, job, environment)
+            try:
+                while self._clock.now < self._deadline and not all(rank.has_exited for rank in self._ranks):
+                    self._follow()
+            finally:
+                ended_at = self._clock.now
+                self._end()
+        if self.stopped_by is None:
+            self.stopped_by = next((signal.Signals(n) for n in self._signals if n in STOP_SIGNALS), None)
+        if all(rank.has_exited and rank.code == 0 for rank in self._ranks):
             return 0
         if self.stopped_by is not None:
-            self._console.say(f"stopped by {self.stopped_by.name}.")
+            self._explain_stop(self.stopped_by)
             return 128 + self.stopped_by
-        if failures:
-            rank, code = failures[0]
-            log = self._console.log_path(rank)
-            where = f"Its log is {log}." if log else f"Its output is above, after [rank {rank}]."
-            self._console.say(f"rank {rank} {_describe(code)}, so the job was ended. {where}")
-            return code if code > 0 else 128 - code
-        for remark in filter(None, self._remarks):
-            self._console.say(f"mpiexec: {remark}")
-        left = f", after rank {list(self._codes)[-1]} left without telling them" if self._codes else ""
-        self._console.say(f"mpiexec ended ranks {missing} before they finished{left}.")
-        return 1
+        return verdict.explain(self._roster, self._finding, ended_at, self._console)
+
+    def _follow(self) -> None:
+        is_starting = not all(rank.has_started for rank in self._ranks)
+        for rank, (kind, *fields) in self._board.listen(_POLL_SECONDS / (10 if is_starting else 1)):
+            rank.heard_at = self._clock.now
+            self._take(rank, kind, *fields)
+        self._clock.tick()
+        while self._signals:
+            self._on_signal(signal.Signals(self._signals.popleft()))
+        self._starter.attend()
+        self._terminal.serve()
+        self._console.show_prompts()
+        if self._clock.now - self._beat_at >= BEAT_SECONDS or self._is_holding != self._console.is_behind:
+            self._beat_at, self._is_holding = self._clock.now, self._console.is_behind
+            self._board.tell_all("beat", self._is_holding)
+        if self._deadline == math.inf:
+            self._look_for_trouble()
+        elif self.stopped_by is not None and self._roster.deserters():
+            self._end_within(_LINGER_SECONDS)
+
+    # What keepers and ranks say
+
+    def _take(self, rank: Rank, kind: str, *fields: Any) -> None:
+        link, now = rank.link, self._clock.now
+        assert link is not None
+        match kind:
+            case "hello":
+                link.send("orders", self._orders(rank))
+                self._console.begin_log(rank.number, self._restart)
+            case "started":
+                rank.has_started = True
+            case "output":
+                self._console.show(rank.number, fields[0], fields[1].encode("latin-1"))
+            case "importing" | "joining":
+                self._roster.gather(rank, now, kind == "importing")
+            case "joined":
+                rank.is_connecting, rank.has_joined = False, True
+            case "parted":
+                rank.has_parted = True
+            case "done":
+                rank.is_done = True
+            case "frozen":
+                rank.frozen_at = now if fields[0] else None
+            case "show stack":
+                self._show_stack(self._ranks[fields[0]], fields[1])
+            case "prompt":
+                self._terminal.request_prompt(link)
+            case "prompt over":
+                self._terminal.release_prompt(link)
+            case "read":
+                self._terminal.request_input(link, *fields)
+            case "signalled":
+                self._was_signalled = True
+            case "failed":
+                rank.code, rank.error, rank.culprits = fields
+                self._note_failure(rank, _CLEANUP_SECONDS)
+            case "exit":
+                self._note_exit(rank, *fields)
+            case "gone" if not rank.has_exited:
+                text = f"{name([rank])} vanished with its keeper: that was killed, or {rank.host.name} went down."
+                self._give_up(Finding([rank], text))
+
+    def _orders(self, rank: Rank) -> dict[str, object]:
+        local = rank.number - next(each.number for each in self._ranks if each.host is rank.host)
+        numbers = {"RANK": rank.number, "PADDLE_TRAINER_ID": rank.number, "LOCAL_RANK": local}
+        numbers |= dict.fromkeys(["WORLD_SIZE", "PADDLE_TRAINERS_NUM"], len(self._ranks))
+        settings = numbers | {"OARLOCK_RESTART": self._restart, "OARLOCK_TIMEOUT": self._plan.timeout}
+        threads = thread_settings(self._plan.threads, rank.host.cores_a_rank)
+        return {
+            "environment": {variable: str(value) for variable, value in settings.items()} | threads,
+            "input": None if rank.host.shell else self._starter.input,
+            "patience": self._plan.timeout + SILENCE_MARGIN + 2 * BEAT_SECONDS,
+        }
+
+    def _show_stack(self, rank: Rank, thread: int = 0) -> None:
+        if rank.link is not None and rank.has_started:
+            rank.link.send("show stack", thread)
+
+    def _note_exit(self, rank: Rank, code: int, peak_bytes: int) -> None:
+        rank.code, rank.peak_bytes = rank.code or code, peak_bytes
+        rank.has_exited, rank.frozen_at = True, None
+        self._console.flush(rank.number)
+        if rank.code:
+            self._note_failure(rank, _LINGER_SECONDS)
+        elif rank.has_joined and not rank.has_parted:
+            self._note_failure(rank, _STRAGGLER_SECONDS)
+
+    def _note_failure(self, rank: Rank, seconds: float) -> None:
+        if rank not in self._roster.failures:
+            self._roster.failures.append(rank)
+        if self.stopped_by is None:  # After a stop, each saves at its own pace.
+            self._end_within(seconds)
+
+    # What nobody says
+
+    def _look_for_trouble(self) -> None:
+        roster, now = self._roster, self._clock.now
+        if self._console.shows_debugger:
+            roster.debugged_at = now
+        if deserters := roster.deserters():
+            text = f"{name(deserters)} left before init_parallel_env, where the others wait. Call it on every rank."
+            self._give_up(Finding(deserters, text))
+        if quitter := self._starter.quitter():
+            self._starter.attend()
+            text = "\n".join([f"{quitter} ended before the ranks had finished.", *self._starter.remarks])
+            # A scheduler's signal to every process ends it too, while the ranks save.
+            self._give_up(Finding([], text), self._grace(signal.SIGTERM) if self._was_signalled else _LINGER_SECONDS)
+        for delay in roster.delays(now):
+            waited, verb = now - delay.since, delay.text if len(delay.ranks) == 1 else "have" + delay.text[3:]
+            where = "" if self._cluster.is_local else f" on {name_hosts(delay.ranks)}"
+            text = f"{name(delay.ranks)}{where} {verb} for {waited:.0f} s. {delay.cure}"
+            if waited > delay.limit:
+                self._give_up(Finding(delay.ranks, f"{text}\nThat is past the timeout, so the job was ended."), 0)
+            elif waited > delay.patience and (delay.text, delay.since) not in self._warned:
+                self._warned.add((delay.text, delay.since))
+                self._console.say(f"warning: {text}")
+                for rank in delay.ranks[:2] if delay.shows_stack else ():
+                    self._show_stack(rank)
+
+    def _give_up(self, finding: Finding, seconds: float = _LINGER_SECONDS) -> None:
+        self._finding = self._finding or finding
+        if self.stopped_by is None:
+            self._end_within(seconds)
+
+    # Signals, and the end
+
+    def _grace(self, kind: signal.Signals) -> float:
+        usual = _INTERRUPT_SECONDS if kind == signal.SIGINT else _GRACE_SECONDS
+        return usual if self._plan.grace is None else self._plan.grace
+
+    def _on_signal(self, kind: signal.Signals) -> None:
+        if kind == signal.SIGTSTP:
+            self._board.tell_all("suspend", True)
+            with handling([kind], signal.SIG_DFL):
+                signal.raise_signal(kind)
+            self._board.tell_all("suspend", False)
+        elif self.stopped_by is None:
+            self.stopped_by = kind
+            self._board.tell_all("stop", signal.SIGTERM if kind == signal.SIGHUP else kind)
+            self._deadline = self._clock.now + (self._grace(kind) if all(r.has_started for r in self._ranks) else 0)
+        elif kind == signal.SIGINT:
+            self._end_within(0)
+
+    def _explain_stop(self, kind: signal.Signals) -> None:
+        self._console.say(f"stopped by {kind.name}.")
+        killed = [rank for rank in self._ranks if not rank.has_exited]
+        if killed and kind != signal.SIGINT and all(rank.has_started for rank in self._ranks):
+            self._console.say(f"{name(killed)} had to be killed. If saving takes that long, raise --grace.")
+        for rank in self._roster.failures:
+            if rank.error and rank.code != 128 + signal.SIGINT and rank.culprits is None:
+                self._console.say(f"rank {rank.number} failed meanwhile: {rank.error.splitlines()[0]}")
+                break
+
+    def _end_within(self, seconds: float) -> None:
+        self._deadline = min(self._deadline, self._clock.now + seconds)
+
+    def _end(self) -> None:
+        """Have the keepers end what is left, and take their last output."""
+        self._board.tell_all("end")
+        silent = self._roster.silent(self._clock.now)
+        awaited = {r for r in self._ranks if r.has_started and r not in silent and r.link and r.link.is_open}
+        deadline = self._clock.now + _ENDING_SECONDS
+        while awaited and self._clock.now < deadline:
+            for rank, (kind, *fields) in self._board.listen(_POLL_SECONDS):
+                if kind == "output":
+                    self._take(rank, kind, *fields)
+                elif kind == "gone":
+                    awaited.discard(rank)
+            self._clock.tick()
+        self._board.close()
+        self._starter.close(_LINGER_SECONDS if silent else _CLEANUP_SECONDS)
+        for rank in self._ranks:
+            self._console.flush(rank.number)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from oarlock_comm import environment, job
 from oarlock_comm.channel import Channel
+from oarlock_launch import line
 
 from ..core.random import set_replica
 from ..kernels.threads import share_cores
@@ -49,7 +50,7 @@ def join() -> Group | None:
     """Connect to the other ranks, if there are any and it has not been done."""
     global _world
     if _world is None and get_world_size() > 1:
-        channel, ranks_on_host = job.join_job()
+        channel, ranks_on_host = job.join_job(line.current)
         share_cores(ranks_on_host)
         set_replica(channel.rank)
         _world = Group(0, channel.ranks, channel)
