@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+
 from oarlock_comm import transport
 
 from ..core.tensor import Tensor, require_tensor

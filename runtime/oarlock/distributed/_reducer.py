@@ -14,6 +14,7 @@ from collections.abc import Collection, Sequence
 from typing import NoReturn
 
 import numpy as np
+
 from oarlock_comm import guard
 from oarlock_comm.transport import Buckets
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
+
 from oarlock_comm.jit import inlined
 
 from ..core.mode import kernels

@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+
 from oarlock_comm.jit import Lazy, inlined
 
 from .checks import are_plain

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+
 from oarlock_comm.jit import Lazy
 
 from ..core.mode import kernels
