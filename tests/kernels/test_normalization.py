@@ -162,3 +162,11 @@ def test_the_gradient_of_global_pooling_has_the_layout_of_the_input(layout):
 def test_long_sums_over_leading_axes_are_accurate():
     x = floats(300_000, 4) + np.float32(1000)
     assert_close(ol.to_tensor(x).mean(0), x.mean(0, "float64"), 1e-7)
+
+
+@pytest.mark.parametrize("stop_gradient", [False, True])
+def test_rms_norm_returns_its_factors(stop_gradient):
+    x = floats(2, 3, 40)
+    _, factors = F.rms_norm(ol.to_tensor(x, stop_gradient=stop_gradient), 40)
+    assert_close(factors, ((x * x).mean(-1).ravel() + 1e-5) ** -0.5)
+    assert factors.stop_gradient

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ def _serves(x: np.ndarray, groups: Any, *vectors: np.ndarray | None) -> bool:
     for vector in vectors:
         if vector is not None and (vector.dtype != _FLOAT32 or vector.shape != shape):
             return False
-    return x.dtype == _FLOAT32 and x.size > 0
+    return x.dtype == _FLOAT32 and x.size == math.prod(groups.view) > 0
 
 
 def standardize(
@@ -64,6 +65,11 @@ def move_running(mean: np.ndarray, variance: np.ndarray, momentum: float, by_pro
             return False
     channel_norms.move_towards(by_products["statistics"], momentum, mean, variance)
     return True
+
+
+def row_factors(by_products: Any) -> np.ndarray:
+    """What `standardize` multiplied each row by."""
+    return by_products["statistics"][:, row_norms.FACTOR].copy()
 
 
 def rescale(

@@ -17,8 +17,9 @@ import numpy as np
 from oarlock_comm.jit import Lazy
 
 from .batches import as_block, lies_last
+from .channels import F32
 from .memory import empty
-from .native import start_of
+from .native import data_of
 from .simd import lanes, load, spread, store, where
 from .threads import parallel
 
@@ -45,7 +46,11 @@ def _listed(taps: Sequence[Any], step: int) -> tuple[np.ndarray, np.ndarray, np.
         sources, weights = (each.reshape(len(outer) * axis.count, -1) for each in (sources, weights))
     exists = sources[:, ::-1] >= 0
     starts = np.concatenate([[0], exists.sum(1).cumsum()])
-    return starts, sources[:, ::-1][exists] * step, weights[:, ::-1][exists].astype(np.float32)
+    return (
+        starts.astype(np.int64),
+        sources[:, ::-1][exists].astype(np.int64) * step,
+        weights[:, ::-1][exists].astype(np.float32),
+    )
 
 
 @functools.lru_cache(256)
@@ -54,10 +59,11 @@ def _tables_of(*taps: Any) -> tuple[np.ndarray, ...]:
 
 
 def _loop(kind: int) -> Lazy:
-    def loop(start: int, stop: int, _thread: int, x: Any, y: Any, marks: Any, tables: Any) -> None:
-        (_, plane, channels), height, width = x.shape, len(tables[0]) - 1, len(tables[3]) - 1
-        line_starts, lines, line_weights = start_of(tables[0]), start_of(tables[1]), start_of(tables[2])
-        column_starts, columns, column_weights = start_of(tables[3]), start_of(tables[4]), start_of(tables[5])
+    def loop(start: int, stop: int, _thread: int, sizes: Any, arrays: Any, tables: Any) -> None:
+        plane, channels, height, width = sizes
+        x, y, marks = data_of(arrays[0], F32), data_of(arrays[1], F32), data_of(arrays[2], np.int32(0))
+        line_starts, lines, line_weights = data_of(tables[0], 0), data_of(tables[1], 0), data_of(tables[2], F32)
+        column_starts, columns, column_weights = data_of(tables[3], 0), data_of(tables[4], 0), data_of(tables[5], F32)
         zero, nowhere = spread(0, x), spread(-1, marks)
         for task in range(start, stop):
             origin, line = task // height * plane, task % height
@@ -71,20 +77,20 @@ def _loop(kind: int) -> Lazy:
                         for j in range(left, right):
                             source = lines[i] + columns[j]
                             at = (origin + source) * channels + channel
-                            term = load(start_of(x) + at, count)
+                            term = load(x + at, count)
                             if kind == _SUM:
                                 part += term * column_weights[j]
                             elif kind == _ROUTED:
-                                value += where(load(start_of(marks) + at, count) == line * width + column, term, 0)
+                                value += where(load(marks + at, count) == line * width + column, term, 0)
                             else:
                                 wins = (term >= value) | (term != term)
                                 value, place = where(wins, term, value), where(wins, source, place)
                         if kind == _SUM:
                             value += part * line_weights[i]
                     at = (task * width + column) * channels + channel
-                    store(start_of(y) + at, value, count)
+                    store(y + at, value, count)
                     if kind == _LARGEST:
-                        store(start_of(marks) + at, place, count)
+                        store(marks + at, place, count)
 
     return parallel(loop)
 
@@ -115,7 +121,9 @@ def _sweep(kind: int, block: np.ndarray, taps: Sequence[Any], marks: np.ndarray)
     size = math.prod([axis.count for axis in taps])
     y = empty((len(block), size, block.shape[2]), np.float32)
     marks = empty(y.shape, np.int32) if kind == _LARGEST else marks
-    _LOOPS[kind](len(y) * size // taps[-1].count, block.size + y.size, block, y, marks, _tables_of(*taps))
+    height, width, tables = size // taps[-1].count, taps[-1].count, _tables_of(*taps)
+    sizes, arrays = (*block.shape[1:], height, width), (id(block), id(y), id(marks))
+    _LOOPS[kind](len(y) * height, block.size + y.size, sizes, arrays, tuple(map(id, tables)))
     return y, marks
 
 

@@ -13,8 +13,8 @@ from typing import Any
 from ...core.dtypes import float32, is_half
 from ...core.mode import mode, without_autocast
 from ...core.op_node import by_products_of
-from ...core.tensor import Tensor, require_tensor
-from ...kernels.norms import move_running
+from ...core.tensor import Tensor, require_tensor, wrap
+from ...kernels.norms import move_running, row_factors
 from ..casting import clone, named, require_one_dtype, widened
 from ..elementwise import rsqrt, square
 from ..in_place import setitem
@@ -79,7 +79,9 @@ def rms_norm(
     """Divide by the root mean square over the last axes. Also returns its reciprocal, one for each row."""
     groups = _rows(input, normalized_shape, eps, False, "rms_norm")
     (weight,) = _flat(input, groups, "rms_norm", weight=weight)
-    return named(standardize(input, weight, None, groups), name), _inverse_root_mean_square(input.detach(), groups)
+    result = named(standardize(input, weight, None, groups), name)
+    by_products = by_products_of(result)
+    return result, wrap(row_factors(by_products)) if by_products else _inverse_root_mean_square(input.detach(), groups)
 
 
 def _channel_view(x: Tensor, data_format: str, caller: str) -> tuple[tuple[int, int, int], int]:
