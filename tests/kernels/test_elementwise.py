@@ -13,35 +13,19 @@ from oarlock.kernels import arithmetic, sweeps
 from ..support import assert_close, leaf, normal, reference_kernels
 from .support import check_against_reference, fenced, on_threads, results_of
 
+SMOOTH = ("sigmoid", "log_sigmoid", "silu", "gelu", "softplus", "mish", "softsign", "tanh", "tanhshrink")
+RECTIFIERS = ("relu", "relu6", "hardtanh", "hardswish", "hardsigmoid", "leaky_relu", "elu", "selu", "thresholded_relu")
 ACTIVATIONS = {
-    **{name: getattr(ol, name) for name in ("erf", "tanh")},
-    **{
-        name: getattr(F, name)
-        for name in [
-            "relu",
-            "relu6",
-            "hardtanh",
-            "hardswish",
-            "hardsigmoid",
-            "leaky_relu",
-            "elu",
-            "selu",
-            "sigmoid",
-            "log_sigmoid",
-            "silu",
-            "gelu",
-            "softplus",
-            "mish",
-            "softsign",
-            "tanhshrink",
-        ]
-    },
+    **{name: getattr(F, name) for name in (*SMOOTH, *RECTIFIERS, "hardshrink", "softshrink")},
+    "erf": ol.erf,
     "tanh_gelu": lambda x: F.gelu(x, approximate=True),
     "celu": lambda x: F.celu(x, 0.3),
     "steep_softplus": lambda x: F.softplus(x, -2, 3),
 }
-EDGES = np.float32([0, -0.0, 1, -1, 3, -3, 6, 20, 21, -1.5, 90, -90, 1e30, -1e30, 1e-40, math.inf, -math.inf, math.nan])
-SHAPE = (3, 37, 17, 19)
+EDGES = np.float32(
+    [0, -0.0, 0.5, 1, -1, 3, -3, 6, 20, -1.5, 90, -90, 1e30, -1e30, 1e-40, math.inf, -math.inf, math.nan]
+)
+SHAPE = (3, 37, 32, 19)
 
 
 @pytest.fixture
@@ -64,6 +48,12 @@ def with_edges(x):
 def test_an_activation_and_its_gradient_take_one_sweep_each(name, sweeps_run):
     check_against_reference(ACTIVATIONS[name], channels_last(with_edges(normal(*SHAPE) * 3)))
     assert len(sweeps_run) == 2 * 2
+    check_against_reference(ACTIVATIONS[name], EDGES)
+
+
+def test_prelu_with_a_slope_for_each_channel(sweeps_run):
+    check_against_reference(F.prelu, channels_last(normal(*SHAPE)), normal(SHAPE[1]), tolerance=1e-4)
+    assert len(sweeps_run) == 2 * 5
 
 
 @pytest.mark.parametrize("function", [ol.exp, ol.expm1, ol.log, lambda x: 2.5 - x * 3])
@@ -97,7 +87,7 @@ def random_operand(generator, shape):
 
 def test_operands_in_any_layouts_give_numpys_bits():
     generator, served = np.random.default_rng(0), 0
-    shapes = [(70_001,), (9, 4099), (4099, 9), (257, 130), (40, 3, 300), (5, 300, 33), SHAPE]
+    shapes = [(70_001,), (17, 4099), (8099, 9), (557, 130), (80, 3, 300), (7, 300, 33), SHAPE]
     for shape, threads, _ in itertools.product(shapes, (1, 3), range(20)):
         x, y = random_operand(generator, shape), random_operand(generator, shape)
         with on_threads(threads):

@@ -16,6 +16,7 @@ from .softmax import exponentiate, two_numbers
 from .threads import parallel
 
 _FLOAT32, _INT64 = np.dtype("float32"), np.dtype("int64")
+_COST = 3  # Of a logit, in elements streamed.
 
 
 @parallel
@@ -33,11 +34,19 @@ def _losses(
 
 
 @compiled()
-def _reduce(rows: int, losses: int, divisor: int, out: int) -> None:
+def _forward(
+    rows: int, classes: int, ignored: int, is_mean: bool, logits: int, labels: int, out: int, loss: int
+) -> bool:
+    """`out` gets each row's loss, and `loss` their sum or mean. Returns whether all labels are in range."""
+    kept = count_kept(rows, labels, classes, ignored)
+    if kept < 0:
+        return False
+    _losses(rows, _COST * rows * classes, classes, ignored, logits, labels, out)
     total = 0.0
     for row in range(rows):
-        total += data_of(losses, np.float32(0))[row]
-    data_of(out, np.float32(0))[0] = total / divisor
+        total += data_of(out, np.float32(0))[row]
+    data_of(loss, np.float32(0))[0] = total / max(kept, 1) if is_mean else total
+    return True
 
 
 @parallel
@@ -69,35 +78,38 @@ def _gradients(
         dx[label] = at_label
 
 
-def _divisor(logits: np.ndarray, label: np.ndarray, ignore_index: int, reduction: str) -> int:
-    """What the sum of the losses is divided by. 0 leaves the call to the reference, which also reports bad labels."""
-    if not (logits.dtype == _FLOAT32 and label.dtype == _INT64 and logits.size and label.shape == logits.shape[:-1]):
-        return 0
-    kept = count_kept(label.size, id(label), logits.shape[1], ignore_index)
-    return 0 if kept < 0 else (kept or 1) if reduction == "mean" else 1
+@compiled()
+def _backward(
+    rows: int, classes: int, ignored: int, is_mean: bool, logits: int, labels: int, dy: int, dy_step: int, out: int
+) -> bool:
+    kept = count_kept(rows, labels, classes, ignored)
+    if kept < 0:
+        return False
+    _gradients(rows, _COST * rows * classes, classes, ignored, logits, labels, dy, dy_step, kept if is_mean else 1, out)
+    return True
+
+
+def _serves(logits: np.ndarray, label: np.ndarray) -> bool:
+    fits = logits.ndim == 2 and logits.size > 0 and label.shape == logits.shape[:1]
+    return fits and logits.dtype == _FLOAT32 and label.dtype == _INT64
 
 
 def cross_entropy(logits: np.ndarray, label: np.ndarray, *, ignore_index: int, reduction: str) -> np.ndarray | None:
-    label = np.ascontiguousarray(label)
-    if not (divisor := _divisor(logits, label, ignore_index, reduction)):
+    """A bad label leaves the call to the reference, which reports it."""
+    if not _serves(logits, label):
         return None
-    logits, (rows, classes) = np.ascontiguousarray(logits), logits.shape
-    losses = np.empty(rows, _FLOAT32)
-    _losses(rows, 3 * logits.size, classes, ignore_index, id(logits), id(label), id(losses))
-    if reduction == "none":
-        return losses
-    loss = np.empty((), _FLOAT32)
-    _reduce(rows, id(losses), divisor, id(loss))
-    return loss
+    (rows, classes), logits, label = logits.shape, logits.ravel(), label.ravel()
+    losses, loss = np.empty(rows, _FLOAT32), np.empty((), _FLOAT32)
+    if not _forward(rows, classes, ignore_index, reduction == "mean", id(logits), id(label), id(losses), id(loss)):
+        return None
+    return losses if reduction == "none" else loss
 
 
 def cross_entropy_gradient(
     _into: np.ndarray | None, dy: np.ndarray, logits: np.ndarray, label: np.ndarray, ignore_index: int, reduction: str
 ) -> np.ndarray | None:
-    label = np.ascontiguousarray(label)
-    if dy.dtype != _FLOAT32 or not (divisor := _divisor(logits, label, ignore_index, reduction)):
+    if not _serves(logits, label) or dy.dtype != _FLOAT32:
         return None
-    logits, (rows, classes), step = np.ascontiguousarray(logits), logits.shape, dy.ndim
-    dx, dy = memory.empty(logits.shape, _FLOAT32), np.ascontiguousarray(dy) if step else dy
-    _gradients(rows, 3 * dx.size, classes, ignore_index, id(logits), id(label), id(dy), step, divisor, id(dx))
-    return dx
+    (rows, classes), dx, step = logits.shape, memory.empty(logits.shape, _FLOAT32), dy.strides[0] // 4 if dy.ndim else 0
+    logits, label, is_mean = logits.ravel(), label.ravel(), reduction == "mean"
+    return dx if _backward(rows, classes, ignore_index, is_mean, id(logits), id(label), id(dy), step, id(dx)) else None

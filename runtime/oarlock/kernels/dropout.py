@@ -60,6 +60,6 @@ def dropout(x: np.ndarray, bits: np.ndarray, *, shape: Shape, scale: float) -> n
     if x.shape != shape or not x.flags.c_contiguous:
         keep = np.unpackbits(bits, count=count, bitorder="little").reshape(shape)
         return _mask_by_floats(None, keep.astype(np.float32), x, scale)
-    y, bits = memory.empty(shape, np.float32), bits.ravel()
+    x, bits, y = x.ravel(), bits.ravel(), memory.empty(shape, np.float32)
     _mask(-(-count // _BLOCK), count, count, float(scale), id(_LANE_BITS), id(x), id(bits), id(y))
     return y

@@ -78,7 +78,7 @@ def pointer(_typing: Any, address: Any, like: Any) -> Any:
 def data_of(_typing: Any, identity: Any, like: Any) -> Any:
     """`start_of` the NumPy array with this `id`, as a pointer to numbers of the same type as `like`.
 
-    An integer passes faster than an array, and has one type for all ranks and layouts. The caller must hold the array.
+    One signature then serves all ranks and layouts. The caller must hold the array, and never pass a NumPy scalar.
     """
     from numba import types
 

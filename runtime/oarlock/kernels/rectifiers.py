@@ -6,7 +6,7 @@ from typing import Any
 
 from . import elementary
 from .simd import maximum, minimum, where
-from .sweeps import gradient, unary
+from .sweeps import binary, gradient, unary
 
 
 @unary()
@@ -67,3 +67,43 @@ def exponential_unit(x: Any, scale: float, depth: float, rate: float) -> Any:
 @gradient(cost=2)
 def exponential_unit_gradient(x: Any, dy: Any, scale: float, depth: float, rate: float) -> Any:
     return dy * where(x > 0, scale, elementary.exp(minimum(0, x) * rate) * (scale * depth * rate))
+
+
+@binary
+def prelu_slopes(x: Any, slope: Any) -> Any:
+    return where(x > 0, 1, slope)
+
+
+@gradient()
+def prelu_slopes_gradient(x: Any, dy: Any) -> Any:
+    return where(x > 0, 0, dy)
+
+
+@unary()
+def thresholded_relu(x: Any, threshold: float, value: float) -> Any:
+    return where(x <= threshold, value, x)
+
+
+@gradient()
+def thresholded_relu_gradient(x: Any, dy: Any, threshold: float) -> Any:
+    return where(x <= threshold, 0, dy)
+
+
+@unary()
+def hardshrink(x: Any, threshold: float) -> Any:
+    return where(abs(x) < threshold, 0, x)
+
+
+@gradient()
+def hardshrink_gradient(x: Any, dy: Any, threshold: float) -> Any:
+    return where(abs(x) < threshold, 0, dy)
+
+
+@unary()
+def softshrink(x: Any, threshold: float) -> Any:
+    return x - minimum(threshold, maximum(-threshold, x))
+
+
+@gradient()
+def softshrink_gradient(x: Any, dy: Any, threshold: float) -> Any:
+    return where(abs(x) <= threshold, 0, dy)

@@ -1,8 +1,8 @@
 """Make an elementwise kernel from a function of float32 vectors.
 
-Each function is compiled into a small routine for runs of consecutive elements. One loop, compiled once, takes any of
-them over the result in tiles, and first gathers a tile of an operand that is broadcast or laid out otherwise. The
-result is dense, with its axes in memory in the order of the first operand that is not broadcast.
+Each function is compiled into a small routine for runs of consecutive elements. The loops here are compiled once, and
+call any routine by its address. An operand that is broadcast, or laid out unlike the result, is gathered a tile at a
+time. The result is dense, with its axes in memory in the order of the first operand that is not broadcast.
 """
 
 from __future__ import annotations
@@ -13,8 +13,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import ndarray
 
-from oarlock_comm.jit import c_function, inlined
+from oarlock_comm.jit import c_function, compiled, inlined
 
 from ..core.graph import Shape
 from . import memory
@@ -26,7 +27,9 @@ from .threads import parallel
 Kernel = Callable[..., Any]
 
 # Below this many elements, one call of NumPy is as good.
-LARGE = 1 << 15
+LARGE = 1 << 16
+_BLOCK = 1 << 8  # A task, where the operands lie as the result does.
+_SMALL = 1 << 12
 _TILE = 1 << 12
 _SPARE = _TILE + 16
 _LONG_ROW = 128  # From here a call for each row costs less than gathering the rows.
@@ -42,7 +45,7 @@ _two_tiles = on_stack(2 * _SPARE)
 class _Plan(NamedTuple):
     """The result as a stack of matrices."""
 
-    words: np.ndarray
+    words: np.ndarray | None  # None if the operands lie as the result does.
     tiles: int
     size: int
     stored_shape: Shape
@@ -92,14 +95,31 @@ def _plan(*shapes_and_strides: Shape) -> _Plan | None:
     width = min(columns, _TILE // _TRANSPOSED_SIDE if is_transposed else _TILE)
     height = _TILE // width
     height -= height % _TRANSPOSED_SIDE if is_transposed else 0
-    triples.append([rows * columns, columns, 1])  # The result stands in for a missing second operand.
+    is_flat = rows == 1 and all(triple[2] == 1 for triple in triples)
     return _Plan(
-        np.array([rows, columns, height, width, *triples[0], *triples[1]], np.int64),
+        None if is_flat else np.array([rows, columns, height, width, *triples[0], *triples[1]], np.int64),
         matrices * -(-rows // height) * -(-columns // width),
         math.prod(shape),
         tuple(stored),
         None if order == sorted(order) else tuple(map(order.index, range(len(order)))),
     )
+
+
+@parallel
+def _straight(
+    start: int, stop: int, _thread: int, routine: int, size: int, numbers: int, x: int, y: int, out: int
+) -> None:
+    zero, at = np.float32(0), start * _BLOCK
+    first, second, target = data_of(x, zero) + at, data_of(y, zero) + at, data_of(out, zero) + at
+    count = min(stop * _BLOCK, size) - at
+    call_address(routine, (count, address(first), address(second), address(data_of(numbers, zero)), address(target)))
+
+
+@compiled()
+def _at_once(routine: int, size: int, numbers: int, x: int, y: int, out: int) -> None:
+    """The shortest way, for small arrays."""
+    first, second, target = address(data_of(x, 0)), address(data_of(y, 0)), address(data_of(out, 0))
+    call_address(routine, (size, first, second, address(data_of(numbers, 0)), target))
 
 
 @inlined
@@ -120,10 +140,9 @@ def _tile_of(operand: int, steps: Any, corner: Any, shape: Any, is_one_run: bool
 
 
 @parallel
-def _sweep(
+def _by_tiles(
     start: int, stop: int, _thread: int, routine: int, plan: int, numbers: int, x: int, y: int, out: int
 ) -> None:
-    """The arrays come as their `id`, so that all ranks and layouts share this one signature."""
     words, constants = data_of(plan, 0), address(data_of(numbers, np.float32(0)))
     rows, columns, height, width = words[_ROWS], words[_COLUMNS], words[_TILE_ROWS], words[_TILE_COLUMNS]
     down, across, is_one_run = -(-rows // height), -(-columns // width), columns < _LONG_ROW
@@ -133,7 +152,9 @@ def _sweep(
         corner = band // down, band % down * height, tile % across * width
         shape = min(height, rows - corner[1]), min(width, columns - corner[2])
         first, first_row = _tile_of(x, words + _STEPS, corner, shape, is_one_run, spare)
-        second, second_row = _tile_of(y, words + (_STEPS + 3), corner, shape, is_one_run, spare + _SPARE)
+        second, second_row = first, first_row
+        if y != x:
+            second, second_row = _tile_of(y, words + (_STEPS + 3), corner, shape, is_one_run, spare + _SPARE)
         target = address(data_of(out, np.float32(0)) + ((corner[0] * rows + corner[1]) * columns + corner[2]))
         runs, count = (1, shape[0] * shape[1]) if is_one_run else shape
         for i in range(runs):
@@ -158,17 +179,34 @@ def _routine(function: Callable[..., Any], operands: int) -> Callable[[], int]:
     return functools.cache(lambda: c_function(routine))
 
 
-def _run(routine: Callable[[], int], cost: int, x: np.ndarray, y: np.ndarray | None, numbers: Any) -> np.ndarray | None:
-    if x.dtype != _FLOAT32 or (y is not None and y.dtype != _FLOAT32):
+def _sweep(plan: _Plan, routine: int, cost: int, *arrays: np.ndarray) -> None:
+    """`arrays` are the numbers, the two operands and the result."""
+    words, tiles, size, _, _ = plan
+    if words is None:
+        _straight(-(-size // _BLOCK), size * cost, routine, size, *map(id, arrays))
+    else:
+        _by_tiles(tiles, size * cost, routine, id(words), *map(id, arrays))
+
+
+def _run(routine: Callable[[], int], cost: int, x: np.ndarray, y: np.ndarray, numbers: Any) -> np.ndarray | None:
+    """A function of one operand gets it twice."""
+    if (
+        type(x) is not ndarray
+        or x.dtype != _FLOAT32
+        or (y is not x and (type(y) is not ndarray or y.dtype != _FLOAT32))
+    ):
         return None
-    plan = _plan(x.shape, x.strides) if y is None else _plan(x.shape, x.strides, y.shape, y.strides)
-    if plan is None:
-        return None
-    words, tiles, size, stored_shape, axes = plan
-    out = memory.empty(stored_shape, _FLOAT32)
+    shape, size = x.shape, x.size
     constants = np.array((*numbers, 0, 0), _FLOAT32) if numbers else _NO_NUMBERS
-    _sweep(tiles, size * cost, routine(), id(words), id(constants), id(x), id(out if y is None else y), id(out))
-    return out if axes is None else out.transpose(axes)
+    if size < _SMALL and x.flags.c_contiguous and (y is x or (y.shape == shape and y.flags.c_contiguous)):
+        out = np.empty(shape, _FLOAT32)
+        _at_once(routine(), size, id(constants), id(x), id(y), id(out))
+        return out
+    if (plan := _plan(shape, x.strides, y.shape, y.strides)) is None:
+        return None
+    out = memory.empty(plan.stored_shape, _FLOAT32)
+    _sweep(plan, routine(), cost, constants, x, y, out)
+    return out if plan.axes is None else out.transpose(plan.axes)
 
 
 def unary(cost: int = 1, least: int = 1) -> Callable[[Callable[..., Any]], Kernel]:
@@ -177,10 +215,9 @@ def unary(cost: int = 1, least: int = 1) -> Callable[[Callable[..., Any]], Kerne
     def define(function: Callable[..., Any]) -> Kernel:
         routine, names = _routine(function, 1), function.__code__.co_varnames[1 : function.__code__.co_argcount]
 
-        def kernel(x: np.ndarray, **attrs: float) -> np.ndarray | None:
-            return _run(routine, cost, x, None, names and [*map(attrs.get, names)]) if x.size >= least else None
-
-        return kernel
+        if names:
+            return lambda x, **attrs: _run(routine, cost, x, x, map(attrs.get, names)) if x.size >= least else None
+        return lambda x: _run(routine, cost, x, x, ()) if x.size >= least else None
 
     return define
 
@@ -211,7 +248,7 @@ def in_place(function: Callable[..., Any]) -> Callable[[np.ndarray, np.ndarray],
         plan = _plan(x.shape, x.strides, y.shape, y.strides)
         if plan is None or not (x if plan.axes is None else x.transpose(np.argsort(plan.axes))).flags.c_contiguous:
             return False
-        _sweep(plan.tiles, plan.size, routine(), id(plan.words), id(_NO_NUMBERS), id(x), id(y), id(x))
+        _sweep(plan, routine(), 1, _NO_NUMBERS, x, y, x)
         return True
 
     return kernel

@@ -17,7 +17,7 @@ from .in_place import in_place
 from .keywords import keywords
 from .logic import where
 from .shapes import with_shape
-from .specs import like_input
+from .specs import broadcast, like_input
 
 SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 _CHANNELS_FIRST, _CHANNELS_LAST = ("NC", "NCL", "NCHW", "NCDHW"), ("NLC", "NHWC", "NDHWC")
@@ -124,6 +124,16 @@ def leaky_relu(x: Tensor, negative_slope: float = 0.01, name: str | None = None)
     return activated(_leaky_relu(as_floats(x, "leaky_relu"), slope=as_real(negative_slope)), name)
 
 
+@op(infer=broadcast, kind=Kind.ELEMENTWISE, samples=[Sample(floats(3, 4), floats(4))], kernel=kernels.prelu_slopes)
+def _prelu_slopes(xp: Namespace, x: Array, slope: Array) -> Array:
+    return xp.where(x > 0, 1, slope)
+
+
+@_prelu_slopes.gradient("slope", kernel=kernels.prelu_slopes_gradient)
+def _(dy: Tensor, x: Tensor) -> Tensor:
+    return where(x > 0, 0, dy)
+
+
 def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None = None) -> Tensor:
     """`leaky_relu` with a learned slope: one for all of `x`, or one for each channel."""
     require_one_dtype("prelu", x, weight)
@@ -140,20 +150,49 @@ def prelu(x: Tensor, weight: Tensor, data_format: str = "NCHW", name: str | None
             f"prelu needs one slope, or one for each channel of {x._spec()} read as {data_format}, "
             f"but the weight is {weight._spec()}."
         )
-    return activated(x * where(x > 0, 1, astype(slope, x.dtype)), name)
+    return activated(x * _prelu_slopes(x, astype(slope, x.dtype)), name)
+
+
+@_piecewise(kernels.thresholded_relu, threshold=0.5, value=-1.0)
+def _thresholded_relu(xp: Namespace, x: Array, *, threshold: float, value: float) -> Array:
+    return xp.where(x <= threshold, value, x)
+
+
+@_thresholded_relu.gradient("x", kernel=kernels.thresholded_relu_gradient)
+def _(dy: Tensor, x: Tensor, threshold: float) -> Tensor:
+    return where(widened(x) <= threshold, 0, dy)
 
 
 def thresholded_relu(x: Tensor, threshold: float = 1.0, value: float = 0.0, name: str | None = None) -> Tensor:
     """`x` above the threshold, and `value` elsewhere."""
     x = as_floats(x, "thresholded_relu")
-    return activated(where(x <= threshold, value, x), name)
+    return activated(_thresholded_relu(x, threshold=as_real(threshold), value=as_real(value)), name)
+
+
+@_piecewise(kernels.hardshrink, threshold=0.5)
+def _hardshrink(xp: Namespace, x: Array, *, threshold: float) -> Array:
+    return xp.where(xp.abs(x) < threshold, 0, x)
+
+
+@_hardshrink.gradient("x", kernel=kernels.hardshrink_gradient)
+def _(dy: Tensor, x: Tensor, threshold: float) -> Tensor:
+    return where(abs(widened(x)) < threshold, 0, dy)
 
 
 @keywords(input="x", lambd="threshold")
 def hardshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Tensor:
     """`x`, and 0 where it is nearer to 0 than the threshold."""
-    x = as_floats(x, "hardshrink")
-    return activated(where(abs(x) < threshold, 0, x), name)
+    return activated(_hardshrink(as_floats(x, "hardshrink"), threshold=as_real(threshold)), name)
+
+
+@_piecewise(kernels.softshrink, threshold=0.5)
+def _softshrink(xp: Namespace, x: Array, *, threshold: float) -> Array:
+    return x - xp.clip(x, -threshold, threshold)
+
+
+@_softshrink.gradient("x", kernel=kernels.softshrink_gradient)
+def _(dy: Tensor, x: Tensor, threshold: float) -> Tensor:
+    return where(abs(widened(x)) <= threshold, 0, dy)
 
 
 @keywords(input="x", lambd="threshold")
@@ -161,8 +200,7 @@ def softshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Te
     """`x`, moved towards 0 by the threshold, but not past it."""
     if threshold < 0:
         raise ValueError(f"softshrink needs a threshold of 0 or more, not {threshold}.")
-    x = as_floats(x, "softshrink")
-    return activated(where(abs(x) <= threshold, 0, x - hardtanh(x.detach(), -threshold, threshold)), name)
+    return activated(_softshrink(as_floats(x, "softshrink"), threshold=as_real(threshold)), name)
 
 
 @_piecewise(kernels.exponential_unit, scale=1.5, depth=0.7, rate=2.0)
