@@ -38,7 +38,7 @@ class Progress:
         self.ranks, self.timeout = list(ranks), timeout
         self.key: str = "world" if parent is None else f"{parent.key}/{parent.number}"
         self.groups: dict[str, Progress] = {} if parent is None else parent.groups
-        self.number = 0
+        self.number: int = 0
         # Of a collective that has begun, until the ranks have left it together.
         self.open: Signature | None = None
         self.in_use = threading.Lock()

@@ -34,7 +34,7 @@ class Terminal:
 
     def serve(self) -> None:
         if self._waiting and self._released_at is not None:
-            if self._holder in self._waiting:
+            if self._holder is not None and self._holder in self._waiting:
                 self._grant(self._holder)
             elif self._clock.now - self._released_at >= _TURN_SECONDS:
                 self._grant(self._waiting[0])

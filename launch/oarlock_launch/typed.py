@@ -41,7 +41,7 @@ class Debugger(pdb.Pdb):
     def __init__(self) -> None:
         super().__init__(stdin=relayed_input(by_line=True), stdout=sys.stdout, nosigint=True)
 
-    def interaction(self, *args: Any) -> None:  # type: ignore[override]
+    def interaction(self, *args: Any) -> None:
         assert line.current is not None
         line.current.ask("prompt")
         try:

@@ -25,7 +25,8 @@ def require_agreement(channel: Channel, facts: Sequence[str], kind: str, cause: 
     for claims in itertools.zip_longest(*listed, fillvalue="nothing more"):
         if len(set(claims)) > 1:
             table = guard.tabulate(channel.ranks, claims)
-            raise guard.CollectiveMismatch(f"{cause} ({guard.call_site()}). The first difference:\n{table}\n{cure}")
+            error = guard.CollectiveMismatch(f"{cause} ({guard.call_site()}). The first difference:\n{table}\n{cure}")
+            raise error._blaming(guard.odd_ones(channel.ranks, claims))
 
 
 def is_replicated(tensor: Tensor) -> bool:
