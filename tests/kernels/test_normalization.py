@@ -56,7 +56,7 @@ def test_channel_norms_match_the_reference(name, shape, layout):
     check_against_reference(lambda x: NORMS[name](x, data_format="NHWC"), given_last, tolerance=1e-4)
 
 
-@pytest.mark.parametrize("name", ["batch", "frozen", "group"])
+@pytest.mark.parametrize("name", ["batch", "frozen"])
 def test_rows_of_features_match_the_reference(name):
     check_against_reference(NORMS[name], floats(150, 39), floats(39, seed=1), floats(39, seed=2), tolerance=1e-4)
 

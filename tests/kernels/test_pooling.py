@@ -38,7 +38,7 @@ def test_random_windows_match_the_reference(seed):
     draw = np.random.default_rng(seed)
     rank = seed % 3 + 1
     lengths = draw.integers(*[(200, 900), (15, 40), (6, 12)][rank - 1], rank)
-    x = LAYOUTS[seed % 2](floats(6, draw.choice([1, 3, 16, 35]), *lengths, seed=seed).round(1))
+    x = LAYOUTS[seed % 2](floats(9, draw.choice([1, 3, 16, 35]), *lengths, seed=seed).round(1))
     size, stride, padding = (draw.integers(*span).tolist() for span in ((1, 5, rank), (1, 4, rank), (0, 3, 2 * rank)))
     ceil_mode, exclusive = (draw.random(2) < 0.5).tolist()
     largest, average = (getattr(F, f"{kind}_pool{rank}d") for kind in ("max", "avg"))

@@ -31,6 +31,11 @@ def _merged(groups: Any) -> tuple[Shape, bool]:
     return (view[0], groups.weight_count, view[1] if first == 2 else view[last + 1]), first == 2
 
 
+def pays(groups: Any) -> bool:
+    """Whether the table is smaller than the input. Group normalisation of plain rows has an entry for each element."""
+    return 0 in groups.axes or _merged(groups)[0][2] > 2
+
+
 def _is_dense(shape: Shape, strides: Shape, order: Sequence[int]) -> bool:
     steps = [4 * math.prod(shape[inner] for inner in order[place + 1 :]) for place in range(len(order))]
     return all(shape[axis] == 1 or strides[axis] == step for axis, step in zip(order, steps, strict=True))

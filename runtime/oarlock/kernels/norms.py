@@ -25,10 +25,10 @@ def _serves(x: np.ndarray, groups: Any, *vectors: np.ndarray | None) -> bool:
 def standardize(
     x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None = None, *, groups: Any, by_products: Any = None
 ) -> np.ndarray | None:
-    if not _serves(x, groups, weight, bias):
+    family = row_norms if len(groups.view) == 2 else channel_norms
+    if not _serves(x, groups, weight, bias) or (family is channel_norms and not channel_norms.pays(groups)):
         return None
     bias = np.zeros(len(weight), _FLOAT32) if bias is None else ascontiguousarray(bias)
-    family = row_norms if len(groups.view) == 2 else channel_norms
     y, statistics = family.forward(x, ascontiguousarray(weight), bias, groups)
     if by_products is not None:
         by_products["statistics"] = statistics

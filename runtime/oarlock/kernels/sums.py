@@ -15,7 +15,7 @@ from .channels import Sweep, summed, sweep_of
 from .memory import empty
 
 _LARGE = 1 << 15  # Below this many elements, NumPy is as good.
-_FEWEST_TERMS = 8
+_FEWEST_TERMS = 16
 
 
 class _Plan(NamedTuple):

@@ -29,6 +29,7 @@ _SUM, _LARGEST, _ROUTED = range(3)
 
 _SMALL = 1 << 10  # Elements. Below this, the reference is quick enough not to compile anything for.
 _NO_MARKS = np.empty((0, 0, 0), np.int32)
+_FEWEST_PLANES = 8
 _PLANES = 32  # So many planes are taken together, if their number allows.
 
 
@@ -43,7 +44,8 @@ def _listed(taps: Sequence[Any], step: int) -> tuple[np.ndarray, np.ndarray, np.
         sources = np.where((outer < 0) | (inner < 0), -1, outer * axis.length + inner)
         own = 1 if axis.weights is None else axis.weights.T[:, None]
         weights = np.broadcast_to(weights[:, None, :, None] * own, sources.shape)
-        sources, weights = (each.reshape(len(outer) * axis.count, -1) for each in (sources, weights))
+        outputs = len(outer) * axis.count
+        sources, weights = sources.reshape(outputs, -1), weights.reshape(outputs, -1)
     exists = sources[:, ::-1] >= 0
     starts = np.concatenate([[0], exists.sum(1).cumsum()])
     return (
@@ -135,6 +137,8 @@ def _forward(kind: int, x: np.ndarray, taps: Sequence[Any], by_products: Any) ->
         return None
     batch = _as_batch(x, len(taps))
     is_last = lies_last(batch)
+    if not is_last and (len(batch) * batch.shape[1] < _FEWEST_PLANES or all(len(axis.sources) == 1 for axis in taps)):
+        return None  # Transposing would not pay: for mostly empty vectors, or for what is a mere copy.
     y, marks = _sweep(kind, _block(batch, is_last), taps, _NO_MARKS)
     if by_products is not None:
         by_products.update(is_last=is_last, marks=marks)
