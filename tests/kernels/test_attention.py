@@ -46,7 +46,7 @@ def heads(batch, queries, keys, count=2, shared=2, width=8, value_width=8):
 def test_any_shape_mask_and_dropout(seed, only_kernels):
     draw = np.random.default_rng(seed)
     batch, shared, group = draw.integers(1, 3, 3)
-    queries, keys = draw.choice([1, 5, 33, 64, 65, 100, 161, 200], 2)
+    queries, keys = draw.choice([5, 33, 64, 65, 100, 161, 200]), draw.choice([1, 33, 64, 65, 100, 161, 200])
     arrays = heads(batch, queries, keys, shared * group, shared, *draw.choice([1, 7, 16, 40, 70], 2))
     shape = [length if draw.random() < 0.6 else 1 for length in (batch, shared * group, queries, keys)]
     mask = draw.random(shape[draw.integers(3) :]) < 0.7 if seed % 3 == 1 else None
@@ -95,7 +95,7 @@ def test_nan_and_infinity_spread_also_from_hidden_places(where, odd):
 
 
 def test_an_infinite_gradient_reaches_hidden_values():
-    q, k, v = map(leaf, heads(1, 2, 70))
+    q, k, v = map(leaf, heads(1, 5, 70))
     attend(is_causal=True)(q, k, v).backward(ol.full(q.shape, np.inf))
     assert np.isnan(v.grad.numpy()[0, -1]).all()
 

@@ -17,6 +17,9 @@ from .shapes import squeeze, transpose, unsqueeze
 
 __all__ = ["scaled_dot_product_attention", "sequence_mask"]
 
+# So few queries would leave most of a block empty, and their scores take less memory than the keys do.
+_FEW_QUERIES, _FEW_KEYS = 4, 64
+
 
 def sequence_mask(
     x: Tensor, maxlen: int | Tensor | None = None, dtype: DTypeLike = "int64", name: str | None = None
@@ -90,9 +93,10 @@ def attend(
     gets zeros. Scores and weights are kept in at least float32.
     """
     _check_attention(caller, query, key, value, bias)
-    _, heads, _, width = query.shape
+    _, _, queries, width = query.shape
     how = Attending(bool(causal), float(max(width, 1) ** -0.5 if scale is None else scale), float(dropout_p))
-    if can_fuse(query) and not need_weights:
+    is_decoding = queries <= _FEW_QUERIES and key.shape[2] > _FEW_KEYS
+    if can_fuse(query) and not (need_weights or is_decoding):
         if mode.autocast is not None:  # As the factors of any product, but not the bias: -1e9 would become -inf.
             query, key, value = mode.autocast(REGISTRY["matmul"], (query, key, value))
         if bias is not None and not is_half(bias.dtype):
@@ -104,7 +108,7 @@ def attend(
 
     weights, blind = weigh(query, key, bias, how)
     weights = dropout(weights, dropout_p)
-    result = rounded(gather_values(weights, blind, value, heads))
+    result = rounded(gather_values(weights, blind, value))
     return result, rounded(unless_blind(blind, weights)) if need_weights else None
 
 

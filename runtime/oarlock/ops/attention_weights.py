@@ -22,7 +22,7 @@ from .creation import constant, positions
 from .fusing import fused
 from .logic import where
 from .products import matmul
-from .shapes import expand, unsqueeze, with_shape
+from .shapes import unsqueeze, with_shape
 from .specs import broadcast_shapes
 
 
@@ -45,18 +45,18 @@ def causal_bias(queries: int, keys: int, dtype: DType, place: Place) -> Tensor:
     return as_bias(_in_order(queries, keys, place), dtype)
 
 
-def _with_heads(x: Tensor, heads: int) -> Tensor:
-    """Repeat each head for the group of query heads that shares it."""
-    batch, groups, *rest = x.shape
+def _times_shared(x: Tensor, shared: Tensor, transpose: bool) -> Tensor:
+    """The product of each head of `x` with the head that its group shares. A group's rows make one matrix."""
+    (batch, heads, rows, columns), groups = x.shape, shared.shape[1]
     if groups == heads:
-        return x
-    return with_shape(expand(unsqueeze(x, 2), [batch, groups, heads // groups, *rest]), [batch, heads, *rest])
+        return matmul(x, widened(shared), transpose_y=transpose)
+    product = matmul(with_shape(x, [batch, groups, heads // groups * rows, columns]), widened(shared), False, transpose)
+    return with_shape(product, [len(product), heads, rows, product.shape[3]])
 
 
 def weigh(query: Tensor, key: Tensor, bias: Tensor | None, how: Attending) -> tuple[Tensor, Tensor | None]:
     """The weights before dropout, and which queries see no key. The weights of those mean nothing."""
-    _, heads, queries, _ = query.shape
-    scores = widened(matmul(widened(query) * how.scale, _with_heads(widened(key), heads), transpose_y=True))
+    queries, scores = query.shape[2], widened(_times_shared(widened(query) * how.scale, key, transpose=True))
     if bias is None:
         order = causal_bias(queries, key.shape[2], scores.dtype, scores.place) if how.causal else None
         return softmax(scores if order is None else scores + order), None
@@ -72,8 +72,8 @@ def unless_blind(blind: Tensor | None, x: Tensor) -> Tensor:
     return x if blind is None else where(blind, 0, x)
 
 
-def gather_values(weights: Tensor, blind: Tensor | None, value: Tensor, heads: int) -> Tensor:
-    return unless_blind(blind, matmul(weights, _with_heads(widened(value), heads)))
+def gather_values(weights: Tensor, blind: Tensor | None, value: Tensor) -> Tensor:
+    return unless_blind(blind, _times_shared(weights, value, transpose=False))
 
 
 @op(infer=lambda **_: Spec((6,), int64), kind=Kind.OPAQUE, effects=Effect.RANDOM, samples=[Sample(count=9)])
@@ -124,7 +124,7 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, *rest: Tensor, how: At
     if how.drop:
         keep = _mask_from_draws(rest[-1], shape=tuple(weights.shape), drop=how.drop)
         weights = where(keep, weights * (1 / (1 - how.drop)) if how.drop < 1 else weights, 0)
-    return gather_values(weights, blind, value, query.shape[1])
+    return gather_values(weights, blind, value)
 
 
 def attend_in_blocks(query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, how: Attending) -> Tensor:

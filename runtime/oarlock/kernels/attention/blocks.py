@@ -15,7 +15,7 @@ from oarlock_comm.jit import inlined, linked
 from ..native import pointer
 from ..packing import pack
 from ..records import floats
-from ..simd import any_lane, first_lanes, lanes, load, spread, store, where
+from ..simd import any_lane, first_lanes, lanes, load, maximum, spread, store, where
 from ..tiles import ADD, multiply
 from .job import SIDE, job_at, row_of
 
@@ -34,7 +34,8 @@ def check(record: int, start: int, step: int, rows: int, width: int, is_factor: 
     found = first_lanes(0, spread(0, x))
     for i in range(rows):
         for j in range(0, width, lanes(x)):
-            found |= ~(abs(load(x + (i * step + j), width - j)) <= limit)
+            values = load(x + (i * step + j), width - j)
+            found |= ~(maximum(values, -values) <= limit)
     if any_lane(found):
         pointer(job.is_wild, 0)[0] = 1
 
@@ -82,7 +83,7 @@ def find_scores(
             pack((count, rows), (source, bias.column, bias.row), (scores, SIDE))
         for i in range(0, rows, lanes(scores)):
             peak = load(floats(peaks) + i)
-            floor = peak - (abs(peak) / 1024 + 4 * LARGEST_SCORE)  # Lower than any rounding could undo.
+            floor = peak - (maximum(peak, -peak) / 1024 + 4 * LARGEST_SCORE)  # Lower than any rounding could undo.
             counts = first_lanes(0, floor)
             for j in range(count):
                 at = scores + (j * SIDE + i)
