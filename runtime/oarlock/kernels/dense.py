@@ -45,6 +45,11 @@ def _sum_rows(start: int, stop: int, _thread: int, matrix: np.ndarray, totals: n
     _sum_columns(start_of(matrix), rows, columns, start * _STRIP, min(stop * _STRIP, columns), start_of(totals))
 
 
+def sum_rows(matrix: np.ndarray, totals: np.ndarray) -> None:
+    """For dense float32 arrays."""
+    _sum_rows(-(-len(totals) // _STRIP), matrix.size, matrix, totals)
+
+
 @compiled()
 def _small_forward(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, y: np.ndarray) -> None:
     (rows, inputs), outputs = x.shape, y.shape[1]
@@ -117,7 +122,7 @@ def linear_gradients(
         _small_backward(pull, x, weight, flipped, dx, dweight, dbias)
     else:
         if wants_bias:
-            _sum_rows(-(-outputs // _STRIP), pull.size, pull, dbias)
+            sum_rows(pull, dbias)
         if wants_weight:
             gemm.product(_rows(x).T, pull, into=dweight)
         if wants_x:  # Last, so that the next rule finds it in the cache.

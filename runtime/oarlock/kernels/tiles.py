@@ -71,12 +71,13 @@ class _Product(NamedTuple):
 class _Tile:
     """Emits the code for the tile at (top, left), of at most `height` rows and more than `vectors - 1` vectors."""
 
-    def __init__(self, builder: Any, product: _Product, top: Any, left: Any, height: int, vectors: int) -> None:
+    def __init__(self, builder: Any, product: _Product, top: Any, left: Any, form: tuple[int, int, int]) -> None:
         from llvmlite import ir
         from numba.core import cgutils
 
+        height, vectors, lanes = form
         self.builder, self.product, self.left, self.vectors = builder, product, left, vectors
-        self.word, self.lanes = ir.IntType(64), simd.host().vector_bytes // _ITEM
+        self.word, self.lanes = ir.IntType(64), lanes
         self.vector = ir.VectorType(ir.FloatType(), self.lanes)
         zero = self.vector(None)
         self.sums = [[cgutils.alloca_once_value(builder, zero) for _ in range(vectors)] for _ in range(height)]
@@ -171,17 +172,17 @@ def _tile(_typing: Any, product: Any, top: Any, left: Any) -> Any:
         word, heights, lanes = top.type, _tile_rows(), simd.host().vector_bytes // _ITEM
         rows, columns = builder.sub(fields.rows, top), builder.sub(fields.columns, left)
         fits = [builder.icmp_signed("<=", rows, word(count)) for count in (_SHORT, heights[-1], 2 * _SHORT)]
-        forms = [
-            (height, vectors, builder.icmp_signed("<=", columns, word(vectors * lanes)))
-            for vectors, height in enumerate(heights[:-1], 1)
-        ]
-        forms.append((_SHORT, len(heights), builder.or_(fits[0], builder.xor(fits[1], fits[2]))))
-        forms.append((heights[-1], len(heights), cgutils.true_bit))
+        narrow = [(height, vectors, lanes) for vectors, height in enumerate(heights[:-1], 1)]
+        if lanes * _ITEM == _LINE:  # Some cores take two turns for a vector this wide, even if half is masked.
+            narrow.insert(0, (heights[0], 1, lanes // 2))
+        forms = [(form, builder.icmp_signed("<=", columns, word(form[1] * form[2]))) for form in narrow]
+        forms.append(((_SHORT, len(heights), lanes), builder.or_(fits[0], builder.xor(fits[1], fits[2]))))
+        forms.append(((heights[-1], len(heights), lanes), cgutils.true_bit))
         done, end = cgutils.alloca_once(builder, word), builder.append_basic_block()
-        for height, vectors, is_chosen in forms:
+        for form, is_chosen in forms:
             with builder.if_then(is_chosen):
-                _Tile(builder, fields, top, left, height, vectors).emit()
-                builder.store(word(height), done)
+                _Tile(builder, fields, top, left, form).emit()
+                builder.store(word(form[0]), done)
                 builder.branch(end)
         builder.unreachable()
         builder.position_at_end(end)

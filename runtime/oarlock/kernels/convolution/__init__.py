@@ -14,6 +14,7 @@ import numpy as np
 
 from .. import gemm, memory
 from ..channels import sums_of
+from ..dense import sum_rows
 from ..threads import thread_count, thread_slots
 from . import plans
 from .copies import MOST_AXES, channels_last
@@ -107,7 +108,7 @@ def weight_gradient(
     sums = memory.empty((thread_slots() * plan.header.c_size,), _FLOAT)
     plan.run(channels_last(x, plan.margins), channels_last(pull), parts.ravel(), sums)
     if count > 1:
-        np.add.reduce(parts, 0, out=result.reshape(-1))
+        sum_rows(parts, result.ravel())
     # A value of `pull` that is not finite shows in every channel of its filter.
     return None if plan.skips_padding and not np.isfinite(result[:, 0]).all() else result
 

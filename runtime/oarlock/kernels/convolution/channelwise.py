@@ -85,14 +85,14 @@ def _emit_tile(builder: Any, product: Any, top: Any, height: int) -> None:
 
 
 @intrinsic
-def _tile(_typing: Any, product: Any, top: Any) -> Any:
+def _tile(_typing: Any, product: Any, _top: Any) -> Any:
     """Compute all columns of some rows from `top` on, and return how many."""
     from numba import types
     from numba.core import cgutils
 
     def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         fields, word = cgutils.unpack_tuple(builder, args[0]), args[1].type
-        is_tall = builder.icmp_signed(">", builder.sub(fields[0], args[1]), word(_SHORT))
+        is_tall = builder.icmp_signed(">", builder.sub(fields[0], args[1]), word(2 * _SHORT))
         with builder.if_else(is_tall) as branches:
             for branch, height in zip(branches, (TALL, _SHORT), strict=True):
                 with branch:

@@ -19,7 +19,7 @@ FEW_CHANNELS = 8  # Fewer do not fill a tile.
 SLICE = 80 << 10  # Elements of a weight, or of its gradient, that stay in the second-level cache.
 _BLOCK = 32 << 10  # Elements of a block's source and target, which stay beside them while the next block arrives.
 _MOST_PIECES = 64  # More are too thin to fill tiles, and a padded copy is faster.
-_FEWEST_CELLS, _MOST_CELLS = 48, 1024  # In a block.
+_FEWEST_CELLS, _MOST_CELLS = 64, 1024  # In a block.
 _AMPLE_CELLS = 256  # They pay for fetching a slice from memory, or for a tile's visit to its sums.
 _TASKS_PER_THREAD = 4
 _GRADIENT_TASKS = 64  # Parts decide the order of the sums, so they cannot follow the threads.
@@ -138,8 +138,9 @@ def for_sweep(
     slices = []
     for i, cut in enumerate(layout.cuts()):
         kind = len(blocks.pieces) if cut.channels < layout.depth else 0
-        operands = cut.group * channels + cut.top, i * size, cut.group * columns + cut.left
-        slices.append(Slice(kind, *operands, i * share, (i + 1) % layout.slices * size, cut.columns, cut.top > 0))
+        operands = cut.source, i * size, cut.target
+        following = 0 if layout.is_depthwise else (i + 1) % layout.slices * size
+        slices.append(Slice(kind, *operands, i * share, following, cut.columns, cut.top > 0))
     ahead = _following(blocks.sources) + _reach(walk, count), _following(blocks.targets) * layout.is_depthwise
     header = Header(
         _add_blocks(writer, blocks.kinds, blocks.sources, 0, blocks.targets, *ahead),
@@ -189,9 +190,9 @@ def for_weight_gradient(batch: int, channels: int, columns: int, geometry: Any, 
 
     slices = []
     for cut in layout.cuts():
-        kind, column = len(blocks.pieces) if cut.channels < layout.depth else 0, cut.group * columns + cut.left
-        result = cut.channels * layout.taps, column * row + cut.top * layout.taps
-        slices.append(Slice(kind, cut.group * channels + cut.top, column, 0, 0, 0, cut.columns, True, *result))
+        kind = len(blocks.pieces) if cut.channels < layout.depth else 0
+        result = cut.channels * layout.taps, cut.target * row + cut.top * layout.taps
+        slices.append(Slice(kind, cut.source, cut.target, 0, 0, 0, cut.columns, True, *result))
     ahead = _following(blocks.sources) + _reach(walk, count), _following(blocks.targets)
     header = Header(
         _add_blocks(writer, blocks.kinds, blocks.sources, blocks.targets, 0, *ahead),

@@ -23,7 +23,7 @@ from .channelwise import multiply_channels
 
 
 class Header(NamedTuple):
-    """A task is one part of the blocks with one series of slices. Fields that end in `_at` are places in the program."""
+    """A task is one part of the blocks with one series of slices. A field in `_at` is a place in the program."""
 
     blocks_at: int
     blocks: int

@@ -20,6 +20,8 @@ class Cut(NamedTuple):
     columns: int
     top: int
     channels: int
+    source: int  # Where it starts in a pixel of the source.
+    target: int
 
 
 class Layout(NamedTuple):
@@ -47,12 +49,11 @@ class Layout(NamedTuple):
         return cls(groups, channels, columns, taps, is_depthwise, width, channels)
 
     def in_slices(self, size: int) -> Layout:
-        """Of about `size` elements and at most a tile's width, with channels in whole cache lines."""
+        """Of about `size` elements. A dense one is at most as wide as a tile."""
         if self.is_depthwise:
-            return self
+            return self._replace(width=_even_share(self.width, size // self.taps))
         width = min(self.width, panel_width())
-        depth = -(-self.channels // -(-self.channels // max(size // (width * self.taps), 1)))
-        return self._replace(width=width, depth=min(self.channels, depth + -depth % LINE))
+        return self._replace(width=width, depth=_even_share(self.channels, size // (width * self.taps)))
 
     @property
     def source_pixel(self) -> int:
@@ -82,13 +83,21 @@ class Layout(NamedTuple):
     @property
     def tiles_per_row(self) -> float:
         if self.is_depthwise:
-            return -(-self.columns // _lanes()) / TALL
+            return -(-self.width // _lanes()) / TALL
         return -(-self.width // panel_width()) / tile_height(self.width)
 
     def cuts(self) -> Iterator[Cut]:
         lefts, tops = range(0, self.columns, self.width), range(0, self.channels, self.depth)
         for group, left, top in itertools.product(range(self.groups), lefts, tops):
-            yield Cut(group, left, min(self.width, self.columns - left), top, min(self.depth, self.channels - top))
+            columns, channels = min(self.width, self.columns - left), min(self.depth, self.channels - top)
+            source = left if self.is_depthwise else group * self.channels + top
+            yield Cut(group, left, columns, top, channels, source, group * self.columns + left)
+
+
+def _even_share(total: int, most: int) -> int:
+    """A size near `most`, in whole cache lines, that cuts `total` into nearly equal shares."""
+    share = -(-total // -(-total // max(most, 1)))
+    return min(total, share + -share % LINE)
 
 
 def _lanes() -> int:
