@@ -170,3 +170,10 @@ def test_rms_norm_returns_its_factors(stop_gradient):
     _, factors = F.rms_norm(ol.to_tensor(x, stop_gradient=stop_gradient), 40)
     assert_close(factors, ((x * x).mean(-1).ravel() + 1e-5) ** -0.5)
     assert factors.stop_gradient
+
+
+def test_the_reference_is_accurate_with_the_channels_last():
+    x = ol.from_dlpack(channels_last(floats(2, 3, 50_000) + np.float32(1e4)))
+    with reference_kernels():
+        expected = batch_norm(x)
+    assert_close(batch_norm(x), expected, 2e-3)

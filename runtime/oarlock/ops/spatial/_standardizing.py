@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ...core.dtypes import float32, is_half
+from ...core.dtypes import float32, float64, is_half
 from ...core.graph import Shape, Spec
 from ...core.op import Kind, Op, Precision, op
 from ...core.place import Array, Namespace
@@ -66,10 +66,8 @@ def _primitive(infer: Callable[..., Spec], like_x: int, like_weight: int, **kern
 
 
 def _total(x: Array, axes: Shape) -> Array:
-    # NumPy sums pairwise only along the last axis. Going axis by axis keeps the other sums short.
-    for axis in reversed(axes):
-        x = x.sum(axis, keepdims=True) if x.shape[axis] != 1 else x
-    return x
+    # NumPy sums pairwise only along the axis that is last in memory, which may be that of the channels.
+    return x.sum(axes, dtype=float64, keepdims=True).astype(x.dtype)
 
 
 def _average(x: Array, axes: Shape) -> Array:
