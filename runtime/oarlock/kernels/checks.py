@@ -23,12 +23,14 @@ def are_plain(first: np.ndarray, second: np.ndarray) -> bool:
 @compiled()
 def count_kept(count: int, labels: int, classes: int, ignore_index: int) -> int:
     """How many labels are not ignored, or -1 if one of them is out of range. `labels` is the `id` of dense int64."""
-    kept = known = 0
+    kept = 0
     for position in range(count):
         label = data_of(labels, 0)[position]
-        kept += label != ignore_index
-        known += (label != ignore_index) & (label >= 0) & (label < classes)
-    return kept if known == kept else -1
+        if label != ignore_index:
+            if not 0 <= label < classes:
+                return -1
+            kept += 1
+    return kept
 
 
 def refuse_unknown_classes(label: Array, classes: int, ignore_index: int | None) -> None:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from oarlock_comm.jit import c_function, compiled, inlined
+from oarlock_comm.jit import c_function, compiled, inlined, linked
 
 from ..core.graph import Shape
 from . import memory
@@ -37,9 +37,9 @@ _TRANSPOSED_SIDE = 16
 _FLOAT32 = np.dtype("float32")
 _NO_NUMBERS = np.zeros(3, _FLOAT32)
 # A plan's words. Each operand has three steps: between matrices, rows and columns.
-_ROWS, _COLUMNS, _TILE_ROWS, _TILE_COLUMNS, _STEPS = range(5)
+_ROWS, _COLUMNS, _TILE_ROWS, _TILE_COLUMNS, _TILES_DOWN, _TILES_ACROSS, _STEPS = range(7)
 
-_two_tiles = on_stack(2 * _SPARE)
+_two_tiles, _four_words = on_stack(2 * _SPARE), on_stack(4)
 
 
 class _Plan(NamedTuple):
@@ -95,10 +95,11 @@ def _plan(*shapes_and_strides: Shape) -> _Plan | None:
     width = min(columns, _TILE // _TRANSPOSED_SIDE if is_transposed else _TILE)
     height = _TILE // width
     height -= height % _TRANSPOSED_SIDE if is_transposed else 0
+    down, across = -(-rows // height), -(-columns // width)
     is_flat = rows == 1 and all(triple[2] == 1 for triple in triples)
     return _Plan(
-        None if is_flat else np.array([rows, columns, height, width, *triples[0], *triples[1]], np.int64),
-        matrices * -(-rows // height) * -(-columns // width),
+        None if is_flat else np.array([rows, columns, height, width, down, across, *triples[0], *triples[1]], np.int64),
+        matrices * down * across,
         math.prod(shape),
         tuple(stored),
         None if order == sorted(order) else tuple(map(order.index, range(len(order)))),
@@ -122,45 +123,44 @@ def _at_once(routine: int, size: int, numbers: int, x: int, y: int, out: int) ->
     call_address(routine, (size, first, second, address(data_of(numbers, 0)), target))
 
 
-@inlined
-def _tile_of(operand: int, steps: Any, corner: Any, shape: Any, is_one_run: bool, spare: Any) -> tuple[int, int]:
-    """The address of a tile whose rows are runs, and the bytes from one to the next."""
-    start = data_of(operand, np.float32(0)) + (corner[0] * steps[0] + corner[1] * steps[1] + corner[2] * steps[2])
-    rows, columns = shape
-    if steps[2] == 1 and (steps[1] == columns or rows == 1 or not is_one_run):
-        return address(start), 4 * steps[1]
-    if steps[2] == 0:
-        for i in range(rows):
-            value = spread(start[i * steps[1]], start)
-            for j in range(0, columns, lanes(start)):
-                store(spare + (i * columns + j), value)  # What spills over is overwritten, or lies behind the tile.
-    else:
-        pack(shape, (start, steps[1], steps[2]), (spare, columns))
-    return address(spare), 4 * columns
+@linked
+def _one_tile(tile: int, routine: int, plan: int, numbers: int, x: int, y: int, out: int) -> None:
+    words, zero = data_of(plan, 0), np.float32(0)
+    all_rows, all_columns, height, width = words[_ROWS], words[_COLUMNS], words[_TILE_ROWS], words[_TILE_COLUMNS]
+    band, left = divmod(tile, words[_TILES_ACROSS])
+    matrix, top = divmod(band, words[_TILES_DOWN])
+    top, left, is_one_run = top * height, left * width, all_columns < _LONG_ROW
+    rows, columns = min(height, all_rows - top), min(width, all_columns - left)
+
+    spare, starts = _two_tiles(zero), _four_words(0)
+    row_bytes, operands = starts + 2, 1 if y == x else 2
+    for k in range(operands):
+        steps, gathered = words + (_STEPS + 3 * k), spare + k * _SPARE
+        source = data_of(y if k else x, zero) + (matrix * steps[0] + top * steps[1] + left * steps[2])
+        starts[k], row_bytes[k] = address(gathered), 4 * columns
+        if steps[2] == 1 and (steps[1] == columns or not is_one_run):
+            starts[k], row_bytes[k] = address(source), 4 * steps[1]
+        elif steps[2] == 0:
+            for i in range(rows):
+                value = spread(source[i * steps[1]], source)
+                for j in range(0, columns, lanes(source)):
+                    store(gathered + (i * columns + j), value)  # What spills over is overwritten, or is not read.
+        else:
+            pack((rows, columns), (source, steps[1], steps[2]), (gathered, columns))
+
+    first, second, constants = starts[0], starts[operands - 1], address(data_of(numbers, zero))
+    target = address(data_of(out, zero) + ((matrix * all_rows + top) * all_columns + left))
+    for _ in range(1 if is_one_run else rows):
+        call_address(routine, (rows * columns if is_one_run else columns, first, second, constants, target))
+        first, second, target = first + row_bytes[0], second + row_bytes[operands - 1], target + 4 * all_columns
 
 
 @parallel
 def _by_tiles(
     start: int, stop: int, _thread: int, routine: int, plan: int, numbers: int, x: int, y: int, out: int
 ) -> None:
-    words, constants = data_of(plan, 0), address(data_of(numbers, np.float32(0)))
-    rows, columns, height, width = words[_ROWS], words[_COLUMNS], words[_TILE_ROWS], words[_TILE_COLUMNS]
-    down, across, is_one_run = -(-rows // height), -(-columns // width), columns < _LONG_ROW
-    spare = _two_tiles(np.float32(0))
     for tile in range(start, stop):
-        band = tile // across
-        corner = band // down, band % down * height, tile % across * width
-        shape = min(height, rows - corner[1]), min(width, columns - corner[2])
-        first, first_row = _tile_of(x, words + _STEPS, corner, shape, is_one_run, spare)
-        second, second_row = first, first_row
-        if y != x:
-            second, second_row = _tile_of(y, words + (_STEPS + 3), corner, shape, is_one_run, spare + _SPARE)
-        target = address(data_of(out, np.float32(0)) + ((corner[0] * rows + corner[1]) * columns + corner[2]))
-        runs, count = (1, shape[0] * shape[1]) if is_one_run else shape
-        for i in range(runs):
-            call_address(
-                routine, (count, first + i * first_row, second + i * second_row, constants, target + i * 4 * columns)
-            )
+        _one_tile((tile, routine, plan, numbers, x, y, out))
 
 
 def _routine(function: Callable[..., Any], operands: int) -> Callable[[], int]:
