@@ -21,7 +21,7 @@ from .native import data_of, on_stack, pointer
 from .simd import first_lanes, lanes, largest, load, maximum, spread, store, total, where
 from .threads import parallel
 
-_BLOCK = 512  # Elements that are summed in float32, before their sum joins one in float64.
+_BLOCK = 32  # Vectors that are summed in float32, before their sum joins one in float64.
 _STRIP = 16  # The columns of one task.
 
 two_numbers = on_stack(2)
@@ -41,9 +41,9 @@ def exponentiate(source: int, count: int, target: int, found: int) -> None:
     if target:
         store(y + whole, powers, count - whole)
     summed = np.float64(total(powers))
-    for block in range(0, whole, _BLOCK):
+    for block in range(0, whole, _BLOCK * lanes(x)):
         sums = spread(0, x)
-        for j in range(block, min(block + _BLOCK, whole), lanes(x)):
+        for j in range(block, min(block + _BLOCK * lanes(x), whole), lanes(x)):
             powers = exp_of_nonpositive(load(x + j) - peak)
             sums += powers
             if target:
@@ -78,9 +78,9 @@ def _row_gradients(
         at = row * length
         out, dy, dx = data_of(result, zero) + at, data_of(gradient, zero) + at, data_of(target, zero) + at
         summed = 0.0
-        for block in range(0, length, _BLOCK):
+        for block in range(0, length, _BLOCK * lanes(dy)):
             sums = spread(0, dy)
-            for j in range(block, min(block + _BLOCK, length), lanes(dy)):
+            for j in range(block, min(block + _BLOCK * lanes(dy), length), lanes(dy)):
                 terms = load(dy + j, length - j)
                 sums += terms if is_log else terms * load(out + j, length - j)
             summed += total(sums)
