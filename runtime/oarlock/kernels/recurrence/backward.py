@@ -12,7 +12,7 @@ from ..native import call_address, flush_denormals, restore_denormals
 from ..records import address_in, floats, on_record
 from ..tiles import ADD, multiply, panel, panel_width
 from .cells import CELLS, backward_function
-from .course import GAP, ROWS, course_at, describe, part_of, rows_by_step, take_turns
+from .course import GAP, ROWS, course_at, describe, factors_in, part_of, take_turns
 
 _DEPTH = 256  # Terms in one product.
 
@@ -45,7 +45,9 @@ def _retreat(start: int, stop: int, _thread: int, record: int) -> None:
                             ahead,
                         )
                     if turn < course.steps:
-                        call_address(course.cell, (record, time, top, top + rows, left, end))
+                        call_address(
+                            course.cell, (record, time, top, top + rows, left, end, -panel() if turn & 1 else panel())
+                        )
     restore_denormals(mode)
 
 
@@ -66,11 +68,11 @@ def gradients(
     how: Any,
     by_products: dict[str, Any],
 ) -> list[np.ndarray | None] | None:
-    x, weight_ih, weight_hh = inputs[:3]
-    if any(array.dtype.char != "f" for array in (*dy, *inputs[:3])):
+    weight_ih, weight_hh = inputs[1:3]
+    if any(array.dtype.char != "f" for array in (*dy, weight_ih, weight_hh)):
         return None
     cell, states = CELLS[how.kind], by_products["states"]
-    steps, (_, batch, size), width = len(states) - 1, states.shape, len(weight_hh)
+    steps, batch, (width, size) = len(states) - 1, states.shape[1], weight_hh.shape
     outer = dy[0] if dy[0].strides[2] == 4 and dy[0].flags.aligned else dy[0].copy()
     d_states = [each.copy() for each in dy[1:]]
     shares = [memory.empty((steps * batch, width + GAP), np.float32)[:, :width] for _ in range(1 + cell.shares_differ)]
@@ -87,12 +89,13 @@ def gradients(
     if wanted[0]:
         dx = gemm.product(d_input, weight_ih).reshape(steps, batch, -1)
         results[0] = dx if how.time_major else dx.swapaxes(0, 1)
-    if wanted[1]:
-        results[1] = gemm.product(d_input.T, rows_by_step(x, how.time_major), into=into[1])
-    if wanted[2]:
-        before = states[1:] if how.is_reverse else states[:-1]
-        results[2] = gemm.product(d_hidden.T, before.reshape(-1, size), into=into[2])
-    if wanted[3] or wanted[4]:
-        sums = [gemm.product(np.ones((1, steps * batch), np.float32), share)[0] for share in shares]
-        results[3:] = sums[0], sums[-1].copy()
+    if any(wanted[1:5]):
+        factors = factors_in(states, how.is_reverse)[:, : size + 1 + weight_ih.shape[1]].T
+        if cell.shares_differ:
+            of_hidden, of_input = gemm.product(factors[: size + 1], d_hidden), gemm.product(factors[size:], d_input)
+        else:
+            of_both = gemm.product(factors, d_input)
+            of_hidden, of_input = of_both[: size + 1], of_both[size:]
+        results[1:3] = gemm.dense_copy(of_input[1:].T, into[1]), gemm.dense_copy(of_hidden[:-1].T, into[2])
+        results[3:] = of_input[0].copy(), of_hidden[-1].copy()
     return [*results, *d_states]

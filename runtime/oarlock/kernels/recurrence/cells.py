@@ -124,18 +124,21 @@ CELLS = {
 
 @functools.cache
 def forward_function(kind: str) -> int:
-    """The address of a function that takes some units of some sequences one step on."""
+    """The address of a function that takes some units of some sequences one step on.
+
+    It prefetches what lies `ahead` units further on, for its next call.
+    """
     gates, states, has_extra, _, cell, _ = CELLS[kind]
 
     def advance(record: int, time: int, top: int, bottom: int, first: int, end: int, hidden: int, ahead: int) -> None:
         course = course_at(record)
-        size, shift = course.size, (1 - 2 * course.is_reverse) * course.batch * course.size
+        size, onward = course.size, (1 - 2 * course.is_reverse) * course.batch
         for row in range(top, bottom):
             place = time * course.batch + row
             counts = not course.valid or pointer(course.valid, np.uint8(0))[place]
             out = floats(course.outer) + (time * course.outer_step + row * course.outer_row)
-            own, old = floats(course.gates) + place * size * gates, (place + course.is_reverse * course.batch) * size
-            state, extra = floats(course.states) + old, floats(course.extras) + old
+            own, old = floats(course.gates) + place * size * gates, place + course.is_reverse * course.batch
+            state, extra = floats(course.states) + old * course.state_row, floats(course.extras) + old * size
             for unit in range(first, end, lanes(out)):
                 for gate in range(gates):
                     prefetch(own + (unit + gate * size + ahead))
@@ -144,9 +147,9 @@ def forward_function(kind: str) -> int:
                 c = load(extra + unit, count) if states == 2 else h
                 new_h, new_c = cell(own + unit, size, count, share, h, c)
                 store(out + unit, new_h, count)
-                store(state + (shift + unit), new_h if counts else h, count)
+                store(state + (onward * course.state_row + unit), new_h if counts else h, count)
                 if has_extra:
-                    store(extra + (shift + unit), new_c if counts or states == 1 else c, count)
+                    store(extra + (onward * size + unit), new_c if counts or states == 1 else c, count)
 
     return c_function(advance)
 
@@ -156,19 +159,26 @@ def backward_function(kind: str) -> int:
     """The same for one step back."""
     gates, states, has_extra, _, _, cell = CELLS[kind]
 
-    def retreat(record: int, time: int, top: int, bottom: int, first: int, end: int) -> None:
+    def retreat(record: int, time: int, top: int, bottom: int, first: int, end: int, ahead: int) -> None:
         course = course_at(record)
-        size, shift = course.size, (1 - 2 * course.is_reverse) * course.batch * course.size
+        size, onward = course.size, (1 - 2 * course.is_reverse) * course.batch
         for row in range(top, bottom):
             place = time * course.batch + row
             counts = not course.valid or pointer(course.valid, np.uint8(0))[place]
             dy = floats(course.outer) + (time * course.outer_step + row * course.outer_row)
-            own, old = floats(course.gates) + place * size * gates, (place + course.is_reverse * course.batch) * size
-            state, extra = floats(course.states) + old, floats(course.extras) + (old if states == 2 else old + shift)
+            own, old = floats(course.gates) + place * size * gates, place + course.is_reverse * course.batch
+            state = floats(course.states) + old * course.state_row
+            extra = floats(course.extras) + (old if states == 2 else old + onward) * size
             d_state, d_memory = floats(course.d_state) + row * size, floats(course.d_memory) + row * size
             d_input = floats(course.d_input) + place * (gates * size + GAP)
             d_hidden = floats(course.d_hidden) + place * (gates * size + GAP)
             for unit in range(first, end, lanes(dy)):
+                for gate in range(gates):
+                    prefetch(own + (unit + gate * size + ahead))
+                    prefetch(d_input + (unit + gate * size + ahead))
+                prefetch(dy + (unit + ahead))
+                if has_extra:
+                    prefetch(extra + (unit + ahead))
                 count, zero = end - unit, spread(0, dy)
                 before = load(state + unit, count), load(extra + unit, count) if has_extra else zero
                 dh, dc = load(d_state + unit, count), load(d_memory + unit, count) if states == 2 else zero

@@ -8,7 +8,6 @@ import numpy as np
 
 from oarlock_comm.jit import inlined
 
-from .. import memory
 from ..records import address_in, reader
 from ..threads import thread_count
 
@@ -24,6 +23,7 @@ class Course(NamedTuple):
     size: int
     gate_count: int
     is_reverse: int
+    state_row: int  # See `factors_in`.
     outer_step: int  # How the outputs lie, or in backward their gradient.
     outer_row: int
     # Addresses. Sequences are [steps, batch, ...] in memory.
@@ -61,7 +61,7 @@ def part_of(course: Course, task: int) -> tuple[int, int, int, int]:
 def describe(outer: np.ndarray, how: Any, kept: dict[str, Any], weights: np.ndarray, cell: int) -> list[int]:
     """The fields up to `cell`."""
     by_step = outer if how.time_major else outer.swapaxes(0, 1)
-    sizes = *by_step.shape, kept["gates"].shape[1] // outer.shape[2], how.is_reverse
+    sizes = *by_step.shape, kept["gates"].shape[1] // outer.shape[2], how.is_reverse, kept["states"].shape[2]
     addresses = map(address_in, (outer, kept["valid"], kept["gates"], kept["states"], kept["extras"], weights))
     return [*sizes, by_step.strides[0] // 4, by_step.strides[1] // 4, *addresses, cell]
 
@@ -79,11 +79,6 @@ def take_turns(kernel: Any, fields: list[int], turns: int, panels: int) -> None:
         kernel(across * down, step // 16, Course._make([*fields, down, panels, across, 1, 0]), turns)
 
 
-def rows_by_step(x: np.ndarray, time_major: bool) -> np.ndarray:
-    """[steps * batch, features], for a product."""
-    by_step = x if time_major else x.swapaxes(0, 1)
-    if not (by_step.flags.c_contiguous or 1 in x.shape[:2]):
-        copy = memory.empty(by_step.shape, np.float32)
-        copy[...] = by_step
-        by_step = copy
-    return by_step.reshape(-1, x.shape[2])
+def factors_in(states: np.ndarray, is_reverse: bool) -> np.ndarray:
+    """A matrix with a row for each step of each sequence: its state before, a 1 for the bias, and its input."""
+    return (states[1:] if is_reverse else states[:-1]).reshape(-1, states.shape[2])

@@ -13,7 +13,7 @@ from ..records import address_in, floats, on_record, reader
 from ..threads import thread_slots
 from ..tiles import multiply, panel
 from .cells import BAND, CELLS, UNITS, forward_function
-from .course import ROWS, course_at, describe, part_of, rows_by_step, take_turns
+from .course import ROWS, course_at, describe, factors_in, part_of, take_turns
 
 
 class _Packing(NamedTuple):
@@ -60,12 +60,13 @@ def _advance(start: int, stop: int, thread: int, record: int) -> None:
                 columns = (end - first + UNITS - 1) // UNITS * UNITS * gates
                 for top in range(highest, lowest, ROWS):
                     rows = min(ROWS, lowest - top)
-                    state = floats(course.states) + ((time + course.is_reverse) * course.batch + top) * size
+                    slot = (time + course.is_reverse) * course.batch + top
+                    state = (floats(course.states) + slot * course.state_row, course.state_row, 1)
                     for left in range(0, columns, panel()):
                         weights = floats(course.weights) + (band * band_size + left * (size + 1))
                         shape, bias = (rows, min(panel(), columns - left), size), weights + size * panel()
                         ahead = (weights + way * band_size, 6 * panel() // (rows + 5) + 1)
-                        multiply(shape, (state, size, 1), (weights, panel()), (hidden + left, BAND), bias, ahead)
+                        multiply(shape, state, (weights, panel()), (hidden + left, BAND), bias, ahead)
                     call_address(course.cell, (record, time, top, top + rows, first, end, address(hidden), way * units))
     restore_denormals(mode)
 
@@ -91,11 +92,17 @@ def recurrence(*inputs: np.ndarray, how: Any, by_products: Any = None) -> list[n
     valid = None
     if len(starts) > cell.states:
         valid = np.array(starts.pop() if how.time_major else starts.pop().swapaxes(0, 1), order="C")
-    (batch, size), steps = starts[0].shape, x.shape[0 if how.time_major else 1]
-    gates = gemm.product(rows_by_step(x, how.time_major), weight_ih.T, np.ascontiguousarray(bias_ih))
-    histories = [memory.empty((steps + 1, batch, size), np.float32) for _ in range(1 + cell.has_extra)]
+    by_step, size = x if how.time_major else x.swapaxes(0, 1), weight_hh.shape[1]
+    steps, batch, width = by_step.shape
+    states = memory.empty((steps + 1, batch, -(-(size + 1 + width) // UNITS) * UNITS), np.float32)
+    extras = memory.empty((steps + 1, batch, size), np.float32) if cell.has_extra else None
+    histories: list[Any] = [states[..., :size], extras]
     for history, start in zip(histories, starts, strict=False):
         history[-1 if how.is_reverse else 0] = start
+    factors = factors_in(states, how.is_reverse)
+    factors[:, size] = 1
+    factors.reshape(steps, batch, -1)[..., size + 1 : size + 1 + width] = by_step
+    gates = gemm.product(factors[:, size + 1 : size + 1 + width], weight_ih.T, np.ascontiguousarray(bias_ih))
 
     bands, bias = -(-size // (BAND // UNITS // cell.gates * UNITS)), np.ascontiguousarray(bias_hh)
     packed = memory.empty((bands * BAND * (size + 1),), np.float32)
@@ -104,7 +111,7 @@ def recurrence(*inputs: np.ndarray, how: Any, by_products: Any = None) -> list[n
 
     out = memory.empty((*x.shape[:2], size), np.float32)
     scratch = memory.empty((thread_slots() * ROWS * BAND,), np.float32)
-    kept = {"valid": valid, "gates": gates, "states": histories[0], "extras": histories[-1]}
+    kept = {"valid": valid, "gates": gates, "states": states, "extras": extras}
     fields = describe(out, how, kept, packed, forward_function(how.kind))
     take_turns(_advance, [*fields, address_in(scratch), 0, 0, 0, 0], steps, bands)
     if by_products is not None:
