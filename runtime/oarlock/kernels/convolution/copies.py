@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import memory, simd
-from ..native import start_of
+from .. import memory
+from ..native import data_of, start_of
 from ..packing import pack
 from ..threads import parallel, thread_slots
+from . import workspace
 from .programs import read
 from .slices import ITEM, Layout
+from .workspace import F32, WORD, note_unless_finite, room_in
 
 Margins = tuple[tuple[int, int], ...]  # Before and after, on each axis.
 
@@ -70,31 +72,22 @@ class _Source(NamedTuple):
 _SOURCE = len(_Source._fields)
 
 
-@functools.partial(parallel, any_layout=True)
-def _pack_weight(start: int, stop: int, thread: int, table: Any, weight: Any, packed: Any) -> None:
-    """The table has four sizes, the order of the taps, and each slice's source.
-
-    After the slices, `packed` has room for a copy for each thread, and then for a check of each slice.
-    """
-    words = start_of(table)
+@parallel
+def _pack_weight(start: int, stop: int, thread: int, table: int, weight: int, space: int) -> None:
+    """The table has four sizes, the order of the taps, and each slice's source. Arrays come as ids."""
+    words, packed = data_of(table, WORD), room_in(space)
     taps, tap_size, width, slices = words[0], words[1], words[2], words[3]
-    size = taps * tap_size
-    checks = start_of(packed) + (packed.size - slices)
     for task in range(start, stop):
         each = read(_Source, words + (4 + taps + task * _SOURCE))
-        source = start_of(weight) + each.start
-        zeros = simd.spread(0, source)
-        for i in range(each.filters):
-            for j in range(0, each.length, simd.lanes(source)):
-                zeros += simd.load(source + (i * each.filter_step + j), each.length - j) * 0
-        checks[task] = simd.total(zeros)
+        source = data_of(weight, F32) + each.start
+        note_unless_finite(space, source, each.filters, each.filter_step, each.length)
         if taps > 1:  # With the filters last, each tap's matrix has one dense axis.
-            copy = start_of(packed) + (slices + thread) * size
+            copy = packed + (slices + thread) * taps * tap_size
             pack((each.length, each.filters), (source, 1, each.filter_step), (copy, each.filters))
             source = copy
         for slot in range(taps):
             matrix = source + words[4 + slot] * each.tap_step, each.row_step, each.column_step
-            pack((each.rows, each.columns), matrix, (start_of(packed) + (task * size + slot * tap_size), width))
+            pack((each.rows, each.columns), matrix, (packed + (task * taps + slot) * tap_size, width))
 
 
 class Packing(NamedTuple):
@@ -117,8 +110,8 @@ class Packing(NamedTuple):
         sizes = taps, layout.depth * layout.width, layout.width, layout.slices
         return cls(np.array([*sizes, *order, *sources], np.int64), layout.slices, layout.slice_size)
 
-    def __call__(self, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Also some numbers that are all 0 if the weight is finite."""
-        packed = memory.empty(((self.slices + thread_slots()) * self.slice_size + self.slices,), np.float32)
-        _pack_weight(self.slices, weight.size, self.table, weight.ravel(), packed)
-        return packed, packed[-self.slices :]
+    def __call__(self, weight: np.ndarray) -> np.ndarray:
+        """A workspace that holds it, and notes whether it is finite."""
+        space, weight = workspace.new((self.slices + thread_slots()) * self.slice_size), weight.ravel()
+        _pack_weight(self.slices, weight.size, id(self.table), id(weight), id(space))
+        return space

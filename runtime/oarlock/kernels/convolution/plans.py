@@ -1,4 +1,4 @@
-"""Choose the blocks, slices and prefetching for a convolution of given shapes. Plans are kept, as shapes recur."""
+"""Choose the blocks, slices and prefetching for a convolution of given shapes."""
 
 from __future__ import annotations
 
@@ -25,11 +25,19 @@ _TASKS_PER_THREAD = 4
 _GRADIENT_TASKS = 64  # Parts decide the order of the sums, so they cannot follow the threads.
 _CELLS_IN_PART = 1024  # Fewer do not pay for storing and adding a partial sum, unless that is small.
 _SMALL_GRADIENT = 16 << 10
-_KEPT = 512  # Plans.
+
+
+class Problem(NamedTuple):
+    batch: int
+    channels: int  # Of one group, as are the filters.
+    filters: int
+    geometry: Any
+    threads: int
 
 
 class Plan(NamedTuple):
-    run: Callable[..., None]  # Takes A, B, the result and the extra array of `programs`.
+    run: Callable[[int, int, int, int], None]  # The loop of `programs`, bound to `program`.
+    program: np.ndarray
     header: Header
     margins: Margins | None  # Zeros to put around the source first.
     skips_padding: bool
@@ -104,18 +112,18 @@ def _following(starts: np.ndarray) -> np.ndarray:
     return np.append(starts[1:], starts[-1])
 
 
-def _bound(program: np.ndarray, header: Header, axes: list[Axis], layout: Layout) -> Callable[..., None]:
+def _plan(writer: Writer, header: Header, axes: list[Axis], layout: Layout, margins: Margins | None) -> Plan:
     products = _meetings(axes) * layout.channels * layout.target_pixel
     work = products // (4 if layout.is_depthwise else 16)
-    run = run_depthwise if layout.is_depthwise else run_dense
-    return functools.partial(run, header.parts * header.series, work, program)
+    loop, program = run_depthwise if layout.is_depthwise else run_dense, writer.finish(header)
+    run = functools.partial(loop, header.parts * header.series, work, id(program))
+    return Plan(run, program, header, margins, _skips_padding(axes))
 
 
-@functools.lru_cache(_KEPT)
-def for_sweep(
-    batch: int, channels: int, columns: int, geometry: Any, is_transposed: bool, threads: int
-) -> tuple[Plan, Packing]:
-    """`channels` and `columns` are a group's, in the source and in the target."""
+def for_sweep(problem: Problem, is_transposed: bool) -> tuple[Plan, Packing]:
+    batch, channels, columns, geometry, threads = problem
+    if is_transposed:
+        channels, columns = columns, channels
     axes, margins = _padded_if(False, _axes(batch, geometry, is_transposed))
     layout = Layout.whole(geometry.groups, channels, columns, math.prod(geometry.size)).in_slices(SLICE)
     weight_stays = layout.slices * layout.slice_size <= SLICE
@@ -154,7 +162,7 @@ def for_sweep(
         layout.is_depthwise,
     )
     packing = Packing.of(layout, tap_order(axes), is_transposed and not layout.is_depthwise)
-    return Plan(_bound(writer.finish(header), header, axes, layout), header, margins, _skips_padding(axes)), packing
+    return _plan(writer, header, axes, layout, margins), packing
 
 
 def _gradient_tasks(axes: list[Axis], whole: Layout, threads: int) -> tuple[list[int], int, Layout]:
@@ -170,8 +178,8 @@ def _gradient_tasks(axes: list[Axis], whole: Layout, threads: int) -> tuple[list
     return shape, parts, next(layout for layout in layouts if parts * layout.slices >= wanted)
 
 
-@functools.lru_cache(_KEPT)
-def for_weight_gradient(batch: int, channels: int, columns: int, geometry: Any, threads: int) -> Plan:
+def for_weight_gradient(problem: Problem) -> Plan:
+    batch, channels, columns, geometry, threads = problem
     axes = _axes(batch, geometry, False)
     whole = Layout.whole(geometry.groups, channels, columns, math.prod(geometry.size))
     # A NaN at an output that reads only padding must show in the result too.
@@ -206,7 +214,8 @@ def for_weight_gradient(batch: int, channels: int, columns: int, geometry: Any, 
         other_is_c=False,
         c_size=layout.slice_size + -layout.slice_size % LINE,
         c_row=layout.width,
+        taps=layout.taps,
         result_size=layout.target_pixel * row,
         result_row=row,
     )
-    return Plan(_bound(writer.finish(header), header, axes, layout), header, margins, _skips_padding(axes))
+    return _plan(writer, header, axes, layout, margins)

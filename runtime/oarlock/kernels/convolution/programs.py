@@ -15,11 +15,12 @@ import numpy as np
 from oarlock_comm.jit import Lazy, intrinsic
 
 from .. import simd
-from ..native import address, start_of
+from ..native import address, data_of
 from ..packing import pack
 from ..threads import parallel
 from ..tiles import ADD, multiply_runs
 from .channelwise import multiply_channels
+from .workspace import F32, WORD, note_unless_finite, room_in
 
 
 class Header(NamedTuple):
@@ -38,6 +39,7 @@ class Header(NamedTuple):
     # For a weight's gradient, whose C is a thread's own, and is transposed into the result for its part in the end.
     c_size: int = 0
     c_row: int = 0
+    taps: int = 0
     result_size: int = 0
     result_row: int = 0
 
@@ -116,50 +118,46 @@ def read(_typing: Any, record: Any, start: Any) -> Any:
 
 
 def _runner(multiply: Any) -> Lazy:
-    def _convolve(start: int, stop: int, thread: int, program: Any, a: Any, b: Any, result: Any, extra: Any) -> None:
-        """`extra` is the bias, if any, or for a weight's gradient the threads' Cs."""
-        words = start_of(program)
+    def _convolve(
+        start: int, stop: int, thread: int, program: int, source: int, operand: int, result: int, workspace: int
+    ) -> None:
+        """Arrays come as ids. The workspace holds B and `operand` is the bias or 0, or it holds C and that is B."""
+        words = data_of(program, WORD)
         header = read(Header, words)
-        c = start_of(extra) + thread * header.c_size if header.c_size else start_of(result)
-        other = c if header.other_is_c else start_of(b)
+        a, b, c = data_of(source, F32), room_in(workspace), data_of(result, F32)
+        if header.c_size:
+            b, c = data_of(operand, F32), b + thread * header.c_size
+        other = c if header.other_is_c else b
         for task in range(start, stop):
             part, first = task // header.series, task % header.series * header.series_length
             for i in range(0, header.c_size, simd.lanes(c)):
                 simd.store(c + i, simd.spread(0, c))
             for number in range(first, first + header.series_length):
                 cut = read(Slice, words + (header.slices_at + number * _SLICE))
-                addend = ADD if cut.adds else address(start_of(extra) + cut.c) if extra.size else 0
+                addend = ADD if cut.adds else address(data_of(operand, F32) + cut.c) if operand else 0
                 for i in range(part * header.blocks // header.parts, (part + 1) * header.blocks // header.parts):
                     block = read(Block, words + (header.blocks_at + i * _BLOCK))
                     calls = words + (header.ranges_at + block.kind + cut.kind)
+                    a_ahead = address(a + (block.a_ahead + cut.a_ahead))
+                    other_ahead = address(other + (block.other_ahead + cut.other_ahead))
                     for place in range(calls[0], calls[1], _CALL):
                         call = read(Call, words + place)
-                        a_ahead = (
-                            address(start_of(a) + (block.a_ahead + cut.a_ahead)) + call.terms_before * header.a_pace
-                        )
-                        ahead = (
-                            address(other + (block.other_ahead + cut.other_ahead))
-                            + call.terms_before * header.other_pace
-                        )
+                        a_lead, other_lead = call.terms_before * header.a_pace, call.terms_before * header.other_pace
                         multiply(
                             (call.rows, cut.columns, call.runs, call.depth),
-                            (
-                                start_of(a) + (block.a + cut.a),
-                                0,
-                                words + call.a_rows_at,
-                                words + call.a_runs_at,
-                                call.a_term,
-                            ),
-                            (start_of(b) + (block.b + cut.b), words + call.b_runs_at, call.b_term),
+                            (a + (block.a + cut.a), 0, words + call.a_rows_at, words + call.a_runs_at, call.a_term),
+                            (b + (block.b + cut.b), words + call.b_runs_at, call.b_term),
                             (c + (block.c + cut.c), 0, words + call.c_rows_at),
                             addend,
-                            (a_ahead, header.a_pace, ahead, header.other_pace),
+                            (a_ahead + a_lead, header.a_pace, other_ahead + other_lead, header.other_pace),
                         )
                 if header.c_size:
-                    target = start_of(result) + (part * header.result_size + cut.result)
+                    # A value of B that is not finite shows in every channel, so the taps of the first will do.
+                    note_unless_finite(workspace, c, header.taps, header.c_row, cut.columns)
+                    target = data_of(result, F32) + (part * header.result_size + cut.result)
                     pack((cut.columns, cut.c_rows), (c, 1, header.c_row), (target, header.result_row))
 
-    return parallel(_convolve, any_layout=True)
+    return parallel(_convolve)
 
 
 run_dense, run_depthwise = _runner(multiply_runs), _runner(multiply_channels)

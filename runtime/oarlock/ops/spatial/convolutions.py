@@ -28,6 +28,9 @@ from ._convolving import Geometry, convolution, convolution_input_gradient
 
 __all__ = ["conv1d", "conv1d_transpose", "conv2d", "conv2d_transpose", "conv3d", "conv3d_transpose"]
 
+_MOST_GEOMETRIES = 1024
+_geometries: dict[Any, Geometry] = {}
+
 
 def _check_weight(x: Tensor, weight: Tensor, groups: int, is_transposed: bool, caller: str) -> None:
     shape, channels = require_tensor(weight, caller).shape, x.shape[1]
@@ -64,16 +67,31 @@ def _window(
     return stride, dilation, tuple((k - 1) * gap + 1 for k, gap in zip(size, dilation, strict=True)), margins
 
 
+def _geometry(
+    x: Tensor, weight: Tensor, window: tuple[Any, Any, Any], groups: int, layout: str, caller: str
+) -> Geometry:
+    """It is remembered where the arguments are plain integers, as reading them costs as much as a small layer."""
+    settings = [tuple(value) if type(value) is list else value for value in (*window, groups)]
+    kinds = {type(item) for value in settings for item in (value if type(value) is tuple else (value,))}
+    key = (x._data.shape, require_tensor(weight, caller)._data.shape, *settings) if kinds == {int} else None
+    if key in _geometries:
+        return _geometries[key]
+    _check_weight(x, weight, groups, False, caller)
+    stride, dilation, extent, margins = _window(x, weight, *window, layout, caller)
+    outputs, before = window_counts(x, extent, stride, margins, caller), tuple(pair[0] for pair in margins)
+    geometry = Geometry(x._data.shape[2:], outputs, weight._data.shape[2:], stride, dilation, before, int(groups))
+    if key is not None and len(_geometries) < _MOST_GEOMETRIES:
+        _geometries[key] = geometry
+    return geometry
+
+
 def _convolve(
     rank: int, x: Tensor, weight: Tensor, bias: Tensor | None, window: tuple[Any, Any, Any], groups: int, layout: str
 ) -> Tensor:
     caller = f"conv{rank}d"
     x = channels_first(require_floats(x, caller), rank, layout, caller)
-    _check_weight(x, weight, groups, False, caller)
+    geometry = _geometry(x, weight, window, groups, layout, caller)
     require_one_dtype(caller, x, weight, bias)
-    stride, dilation, extent, margins = _window(x, weight, *window, layout, caller)
-    outputs, before = window_counts(x, extent, stride, margins, caller), tuple(pair[0] for pair in margins)
-    geometry = Geometry(x._data.shape[2:], outputs, weight._data.shape[2:], stride, dilation, before, int(groups))
     inputs = (x, weight) if bias is None else (x, weight, _as_bias(bias, len(weight), caller))
     return in_layout(convolution(*inputs, geometry=geometry), layout)
 
