@@ -110,3 +110,9 @@ def stride(x: Tensor, dim: int | None = None) -> list[int] | int:
     position = seeming_position(x)
     steps = [step // x.dtype.itemsize for step in x._data.strides] if position is None else position.strides
     return steps if dim is None else steps[dim]
+
+
+@op(infer=like_input, kind=Kind.VIEW, precision=Precision.KEEP, samples=[Sample(floats(2, 3))])
+def _detach(xp: Namespace, x: Array) -> Array:
+    """In a recorded graph, where no gradient passes."""
+    return x

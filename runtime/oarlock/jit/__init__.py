@@ -1,0 +1,1 @@
+"""Programs called from eager code."""
