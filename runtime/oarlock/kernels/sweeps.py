@@ -163,15 +163,29 @@ def _by_tiles(
         _one_tile((tile, routine, plan, numbers, x, y, out))
 
 
-def _routine(function: Callable[..., Any], operands: int) -> Callable[[], int]:
+def _routine(function: Callable[..., Any], operands: int, cost: int = 1) -> Callable[[], int]:
     """Gives the address of the function's routine. After its operands, the function takes up to three numbers."""
-    part, numbers = inlined(function), function.__code__.co_argcount - operands
+    part, numbers, is_cheap = inlined(function), function.__code__.co_argcount - operands, cost == 1
 
     def routine(count: int, first: int, second: int, constants: int, target: int) -> None:
         zero = np.float32(0)
         x, y, out, known = pointer(first, zero), pointer(second, zero), pointer(target, zero), pointer(constants, zero)
         rest = (known[0], known[1], known[2])[:numbers]
-        for i in range(0, count, lanes(x)):
+        # A load waits for an earlier store to the same place in any page, and arrays that were made one after the other
+        # often start a line apart. So where memory sets the pace, several loads come before their stores.
+        step = lanes(x)
+        unrolled = count - count % (4 * step) if is_cheap else 0
+        for i in range(0, unrolled, 4 * step):
+            j, k, m = i + step, i + 2 * step, i + 3 * step
+            a = part(*((load(x + i), load(y + i))[:operands] + rest))
+            b = part(*((load(x + j), load(y + j))[:operands] + rest))
+            c = part(*((load(x + k), load(y + k))[:operands] + rest))
+            d = part(*((load(x + m), load(y + m))[:operands] + rest))
+            store(out + i, a)
+            store(out + j, b)
+            store(out + k, c)
+            store(out + m, d)
+        for i in range(unrolled, count, step):
             vectors = (load(x + i, count - i), load(y + i, count - i))[:operands]
             store(out + i, part(*(vectors + rest)), count - i)
 
@@ -213,7 +227,7 @@ def unary(cost: int = 1, least: int = 1) -> Callable[[Callable[..., Any]], Kerne
     """An op's kernel from `function(x, *attributes)`, for `least` elements or more. A sum has the `cost` 1."""
 
     def define(function: Callable[..., Any]) -> Kernel:
-        routine, names = _routine(function, 1), function.__code__.co_varnames[1 : function.__code__.co_argcount]
+        routine, names = _routine(function, 1, cost), function.__code__.co_varnames[1 : function.__code__.co_argcount]
 
         if names:
             return lambda x, **attrs: _run(routine, cost, x, x, map(attrs.get, names)) if x.size >= least else None
@@ -226,7 +240,7 @@ def gradient(cost: int = 1) -> Callable[[Callable[..., Any]], Kernel]:
     """A rule's kernel from `function(saved, dy, *attributes)`. The result is laid out as the saved array is."""
 
     def define(function: Callable[..., Any]) -> Kernel:
-        routine = _routine(function, 2)
+        routine = _routine(function, 2, cost)
         return lambda _into, dy, saved, *numbers: _run(routine, cost, saved, dy, numbers)
 
     return define
