@@ -221,6 +221,12 @@ def test_a_padding_mask_keeps_its_range_in_mixed_precision():
     assert_close(mixed.astype("float32"), layer(x, attn_mask=nothing), 1e-2)
 
 
+def test_a_scale_can_be_learned():
+    q, scale = randn(5, 2, 4), leaf(0.5)
+    ends = [F.scaled_dot_product_attention(q, q, q, scale=each).sum() for each in (scale, 0.51, 0.49)]
+    assert_close(ol.grad(ends[0], scale)[0], (ends[1] - ends[2]) / 0.02, 1e-2)
+
+
 def test_a_scale_of_zero_averages_the_values():
     q = randn(3, 2, 4)
     assert_close(F.scaled_dot_product_attention(q, q, q, scale=0.0)[0], q.mean(0))

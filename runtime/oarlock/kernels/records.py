@@ -23,8 +23,8 @@ from .threads import parallel
 
 
 @functools.cache
-def _layout(record: type) -> str:
-    """A record is a NamedTuple of integers, floats, and NamedTuples of those."""
+def _layout(record: Any) -> str:
+    """A record is a NamedTuple of integers, floats, and NamedTuples of integers."""
     kinds = typing.get_type_hints(record).values()
     return "".join("q" if kind is int else "d" if kind is float else _layout(kind) for kind in kinds)
 
@@ -34,11 +34,12 @@ def _numba_type(kind: Any) -> Any:
 
     if kind in (int, float):
         return types.int64 if kind is int else types.float64
-    return types.BaseTuple.from_types([_numba_type(field) for field in typing.get_type_hints(kind).values()], kind)
+    return types.NamedUniTuple(types.int64, len(kind._fields), kind)
 
 
 def reader(record: type) -> Lazy:
     """For compiled functions: gives the record that lies at an address."""
+    kinds = list(typing.get_type_hints(record).values())  # Here, so that the cache notices a change in them.
 
     def read(_typing: Any, _address: Any) -> Any:
         from numba import types
@@ -46,7 +47,7 @@ def reader(record: type) -> Lazy:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             return builder.load(builder.inttoptr(args[0], context.get_value_type(signature.return_type).as_pointer()))
 
-        return _numba_type(record)(types.intp), generate
+        return types.BaseTuple.from_types(list(map(_numba_type, kinds)), record)(types.intp), generate
 
     return intrinsic(read)
 
@@ -85,7 +86,7 @@ def on_record(body: Callable[[int, int, int, int], None]) -> Callable[..., None]
         fields: list[Any] = []
         for field in record:
             fields += field if isinstance(field, tuple) else (field,)
-        words = np.frombuffer(bytearray(struct.pack(_layout(type(record)), *fields)), np.int64)
+        words = np.frombuffer(bytearray(struct.pack(_layout(record.__class__), *fields)), np.int64)
         if rounds == 1:
             _launch(count, work, found(), words)
         else:

@@ -83,7 +83,7 @@ def attend(
     bias: Tensor | None,
     *,
     causal: bool = False,
-    scale: float | None = None,
+    scale: float | Tensor | None = None,
     dropout_p: float = 0.0,
     need_weights: bool = False,
 ) -> tuple[Tensor, Tensor | None]:
@@ -94,6 +94,8 @@ def attend(
     """
     _check_attention(caller, query, key, value, bias)
     _, _, queries, width = query.shape
+    if isinstance(scale, Tensor):  # It may be learned.
+        query, scale = query * astype(scale, query.dtype), 1.0
     how = Attending(bool(causal), float(max(width, 1) ** -0.5 if scale is None else scale), float(dropout_p))
     is_decoding = queries <= _FEW_QUERIES and key.shape[2] > _FEW_KEYS
     if can_fuse(query) and not (need_weights or is_decoding):
@@ -132,7 +134,8 @@ def scaled_dot_product_attention(
     heads may share one head of the key and the value. `scale` is 1 / sqrt(features) unless given.
 
     A mask hides weights, not NaN or infinity: one in a hidden key or value spreads as the formula says, so pad with
-    finite numbers. On the CPU the matrix of scores is never held whole, except for float64 and for such inputs.
+    finite numbers. On the CPU, memory grows linearly with the steps. The whole matrix of scores is held only for
+    float64, for second derivatives, for a mask's gradient, and for inputs that are not finite or in the thousands.
     """
     caller = "scaled_dot_product_attention"
     inputs = [require_tensor(x, caller) for x in (query, key, value)]

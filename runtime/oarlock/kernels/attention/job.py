@@ -111,4 +111,4 @@ def job_for(
     fields: list[Any] = [heads, heads // key_heads, queries, keys, width, value_width, how.causal, how.scale]
     fields += [*map(operand, arrays), ABSENT][:4]
     addresses = map(address_in, (dropout, statistics, is_wild, scratch))
-    return Job(*fields, operand(out), *addresses, scratch.shape[1])  # type: ignore[call-arg, arg-type]
+    return Job(*fields, operand(out), *addresses, scratch.shape[1])  # type: ignore[call-arg]
