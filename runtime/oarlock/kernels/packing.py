@@ -52,9 +52,12 @@ def _pack(rows: int, columns: int, source: int, row: int, column: int, target: i
                 i, j = min(top, rows - side), min(start, columns - side)  # The last squares overlap their neighbours.
                 _transpose_square(x + (j * column + i), column, y + (i * target_row + j), target_row)
     else:
+        target_column = 1
+        if columns < min(rows, side):  # The longer loop goes inside.
+            rows, columns, row, column, target_row, target_column = columns, rows, column, row, 1, target_row
         for i in range(rows):
             for j in range(columns):
-                y[i * target_row + j] = x[i * row + j * column]
+                y[i * target_row + j * target_column] = x[i * row + j * column]
 
 
 @inlined

@@ -21,6 +21,7 @@ from .copies import MOST_AXES, Packing, channels_last
 
 _FLOAT = np.dtype(np.float32)
 _KEPT = 256  # Layers.
+_MOST_PADDING = 64  # Times the pixels that matter. A padded copy of more might not fit the memory.
 
 
 def fits(array: np.ndarray, shape: Shape) -> bool:
@@ -127,5 +128,11 @@ def layer_of(batch: int, weight_shape: Shape, geometry: Any, threads: int) -> La
     if not 0 < len(geometry.size) <= MOST_AXES or weight_shape[2:] != geometry.size:
         return None
     if 0 in (batch, *weight_shape, *geometry.inputs, *geometry.outputs) or weight_shape[0] % geometry.groups:
+        return None
+    spans = (
+        (count - 1) * stride + (size - 1) * gap + 1 for count, size, stride, gap in zip(*geometry[1:5], strict=True)
+    )
+    read = math.prod(geometry.inputs) + math.prod(geometry.outputs) * math.prod(geometry.size)
+    if math.prod(spans) > _MOST_PADDING * read:
         return None
     return Layer(batch, weight_shape, geometry, threads)

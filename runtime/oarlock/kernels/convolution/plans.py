@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..tiles import panel_width
 from .blocks import Piece, Walk, block_count, block_shape, tap_order
 from .copies import Margins, Packing
 from .programs import Block, Call, Header, Slice, Writer, run_dense, run_depthwise
@@ -23,8 +24,7 @@ _FEWEST_CELLS, _MOST_CELLS = 64, 1024  # In a block.
 _AMPLE_CELLS = 256  # They pay for fetching a slice from memory, or for a tile's visit to its sums.
 _TASKS_PER_THREAD = 4
 _GRADIENT_TASKS = 64  # Parts decide the order of the sums, so they cannot follow the threads.
-_CELLS_IN_PART = 1024  # Fewer do not pay for storing and adding a partial sum, unless that is small.
-_SMALL_GRADIENT = 16 << 10
+_CELLS_IN_PART = 1024  # Fewer do not pay for storing and adding a partial sum.
 
 
 class Problem(NamedTuple):
@@ -170,12 +170,16 @@ def _gradient_tasks(axes: list[Axis], whole: Layout, threads: int) -> tuple[list
     layouts = [whole.in_slices(SLICE >> shift) for shift in range(7)]
     if whole.slice_size <= SLICE:  # Then each pixel is read once.
         layouts.insert(0, whole)
-    shape = block_shape(axes, min(max(_BLOCK // (layouts[0].depth + layouts[0].width), _FEWEST_CELLS), _AMPLE_CELLS))
-    in_part = _AMPLE_CELLS if whole.slices * whole.slice_size <= _SMALL_GRADIENT else _CELLS_IN_PART
-    most = layouts[-1].slices
-    parts = max(min(-(-_GRADIENT_TASKS // most), block_count(axes, shape), _cells(axes) // in_part), 1)
-    wanted = min(parts * most, threads * _TASKS_PER_THREAD if threads > 1 else 1)
-    return shape, parts, next(layout for layout in layouts if parts * layout.slices >= wanted)
+    # Narrow tiles use each line that they load for fewer products, so their lines must stay in the first-level cache.
+    longest = _AMPLE_CELLS if whole.is_depthwise or panel_width() > 2 * LINE else _AMPLE_CELLS // 2
+    shape = block_shape(axes, min(max(_BLOCK // (layouts[0].depth + layouts[0].width), _FEWEST_CELLS), longest))
+    paying = _cells(axes) // (_AMPLE_CELLS if whole.is_depthwise else _CELLS_IN_PART)
+    wanted = _GRADIENT_TASKS // (1 if whole.is_depthwise else layouts[-1].slices)
+    parts = max(min(wanted, block_count(axes, shape), paying), 1)
+    for layout in layouts:
+        if parts * layout.slices % threads == 0 or parts * layout.slices >= threads * _TASKS_PER_THREAD:
+            break
+    return shape, parts, layout
 
 
 def for_weight_gradient(problem: Problem) -> Plan:
