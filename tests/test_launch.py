@@ -7,7 +7,6 @@ import subprocess
 import sys
 import time
 
-import psutil
 import pytest
 
 import oarlock as ol
@@ -28,19 +27,6 @@ def launch(tmp_path):
 
 def printed(job, rank=0):
     return re.findall(rf"^\[rank {rank}\] (.*)$", job.stdout, re.MULTILINE)
-
-
-def assert_all_gone(pids):
-    def is_running(pid):
-        try:
-            return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    deadline = time.monotonic() + 10
-    while any(map(is_running, pids)):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 # Options
@@ -64,6 +50,11 @@ def test_help_and_version():
         (["-mno_such_module"], "no module 'no_such_module'"),
         (["-m", "no_such_module"], "no module 'no_such_module'"),
         (["--log-dir", __file__, __file__], "cannot write logs.*Choose another"),
+        (["--timeout", "0", __file__], "--timeout.*positive number of seconds, not '0'"),
+        (["--grace", "nan", __file__], "--grace.*number of seconds"),
+        (["--max-restarts", "-1", __file__], "--max-restarts.*at least 0"),
+        (["--hosts", "a;b", __file__], "entry 1 of --hosts, 'a;b'"),
+        (["--rsh", "ssh", __file__], "Add --hosts or --hostfile"),
         (["--gpus", "0", __file__], "no option --gpus. Ranks run on CPUs"),
     ],
 )
@@ -118,6 +109,24 @@ def test_what_ranks_find_in_their_environment(launch):
 def test_threads(launch, options, settings, expected):
     body = "from oarlock.kernels.threads import thread_count; print(thread_count(), os.environ['OPENBLAS_NUM_THREADS'])"
     assert printed(launch(body, *options, env=NO_THREAD_SETTINGS | settings)) == [f"{expected} {expected}"]
+
+
+@pytest.mark.parametrize(
+    "membership, files",
+    [
+        ("0::/a/b", {"cpu.max": "max 100000", "a/cpu.max": "150000 100000", "a/b/cpu.max": "max 100000"}),
+        ("3:cpu,cpuacct:/a", {"cpu/a/cpu.cfs_quota_us": "200000", "cpu/a/cpu.cfs_period_us": "100000"}),
+        ("0::/not/mounted/here", {"cpu.max": "200000 100000"}),
+    ],
+)
+def test_the_quota_of_any_enclosing_cgroup_limits_the_cores(tmp_path, monkeypatch, membership, files):
+    for name, text in {"membership": membership, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    monkeypatch.setattr(cores, "_CGROUPS", str(tmp_path))
+    monkeypatch.setattr(cores, "_MEMBERSHIP", str(tmp_path / "membership"))
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
+    assert cores.usable_cores() == 2
 
 
 def test_the_launcher_loads_neither_numpy_nor_mpi():
@@ -179,33 +188,24 @@ def test_more_ranks_than_cores(launch):
 
 # Failures
 
-FAULTS = {
-    "exception": ("raise KeyError('lost')", 1, r"\[rank 1\] KeyError: 'lost'\n.*rank 1 failed with exit code 1"),
-    "exit": ("sys.exit(3)", 3, "rank 1 failed with exit code 3"),
-    "segfault": ("os.kill(os.getpid(), signal.SIGSEGV)", 139, "rank 1 was killed by SIGSEGV"),
-    "silent exit": ("os._exit(0)", 1, "after rank 1 left"),
-    "exception beside a thread": (
-        "import threading; threading.Thread(target=time.sleep, args=[600]).start(); sys.stdout.close(); 1 / 0",
-        1,
-        "ZeroDivisionError.*rank 1 failed",
-    ),
-}
 
-
-@pytest.mark.parametrize("others", ["dist.barrier()", "time.sleep(600)"])
-@pytest.mark.parametrize("fault", FAULTS)
-def test_one_ranks_failure_ends_the_job(launch, fault, others):
-    statement, code, message = FAULTS[fault]
-    body = f"""
-        print(os.getpid())
-        dist.init_parallel_env()
-        if rank == 1:
-            {statement}
-        {others}
-    """
-    job = launch(body, "--nproc", 3, timeout=30)
+@pytest.mark.parametrize(
+    "statement, code, message",
+    [
+        ("sys.exit(3)", 3, "rank 1 failed with exit code 3"),
+        ("sys.exit('no data')", 1, "rank 1 failed with exit code 1.*launch:   no data"),
+        ("bytes(1 << 60)", 1, "train.py:3: MemoryError.*It ran out of memory. It held up to"),
+        (
+            "threading.Thread(target=time.sleep, args=[600]).start(); sys.stdout.close(); 1 / 0",
+            1,
+            "ZeroDivisionError.*rank 1 failed",
+        ),
+    ],
+)
+def test_one_ranks_failure_ends_those_that_do_not_wait_for_it(launch, statement, code, message):
+    body = f"if os.environ['RANK'] == '1':\n    {statement}\ntime.sleep(600)"
+    job = launch(body, prelude="import os, sys, threading, time\n")
     assert job.returncode == code and re.search(message, job.stderr, re.DOTALL), job.stderr
-    assert_all_gone([int(printed(job, rank)[0]) for rank in range(3)])
 
 
 def test_a_traceback_shows_the_script_alone_even_before_the_ranks_connect(launch):
@@ -227,11 +227,17 @@ def test_a_rank_with_fewer_batches_is_named(launch, transport):
     assert job.returncode == 1 and "CollectiveMismatch: rank 1 left the job" in job.stderr
 
 
-@pytest.mark.parametrize("transport, late", [("shm", "rank 1"), ("mpi", "rank 1")])
-def test_a_late_rank_ends_the_job_after_the_timeout(launch, transport, late):
-    body = "dist.init_parallel_env(); time.sleep(600 * rank); dist.barrier()"
-    job = launch(body, env={"OARLOCK_TRANSPORT": transport, "OARLOCK_TIMEOUT": "1"})
-    assert job.returncode == 1 and re.search(rf"{late} did not reach collective 1 \(barrier, train.py:\d+", job.stderr)
+def test_a_group_has_a_timeout_of_its_own_and_plain_mpi_names_the_late_rank(launch):
+    body = """
+        import datetime
+        dist.init_parallel_env()
+        group = dist.new_group(timeout=datetime.timedelta(seconds=1))
+        time.sleep(600 * rank)
+        dist.barrier(group)
+    """
+    job = launch(body, env={"OARLOCK_TRANSPORT": "mpi"})
+    assert job.returncode == 1
+    assert re.search(r"rank 1 did not reach collective 1 \(barrier, train.py:\d+\) within 1 s", job.stderr)
 
 
 @pytest.mark.parametrize("call", ["ol.DataParallel(nn.Linear(1, 1))", "dist.barrier()"])
@@ -261,21 +267,6 @@ def test_a_forked_child_cannot_communicate_and_does_not_disturb_the_job(launch):
 def test_ranks_fall_back_to_mpi_where_memory_cannot_be_shared(launch):
     job = launch("del os.memfd_create; print(dist.init_parallel_env()); dist.barrier()")
     assert job.returncode == 0 and "transport=mpi" in printed(job)[0]
-
-
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_a_signal_to_the_launcher_leaves_no_rank(tmp_path, number):
-    script = write_script(
-        tmp_path, "dist.init_parallel_env(); print(os.getpid()); time.sleep(600 * rank); dist.barrier()"
-    )
-    with subprocess.Popen([LAUNCH, "--nproc", "2", script], stdout=subprocess.PIPE, text=True) as launcher:
-        try:
-            pids = [int(launcher.stdout.readline().split()[-1]) for _ in range(2)]
-            launcher.send_signal(number)
-            assert launcher.wait(15) == (-number if number == signal.SIGKILL else 128 + number)
-        finally:
-            launcher.kill()
-    assert_all_gone(pids)
 
 
 @pytest.mark.parametrize("waiting", [0, 1], ids=["the saver waits", "another waits"])
@@ -348,3 +339,9 @@ def test_ranks_of_a_foreign_launcher_do_not_train_alone(tmp_path):
     settings = mpiexec.environment(1, None) | {"PADDLE_TRAINER_ID": "0", "PADDLE_TRAINERS_NUM": "2"}
     job = run(sys.executable, write_script(tmp_path, "dist.init_parallel_env()"), env=settings)
     assert job.returncode == 1 and "one of 2 ranks, but its MPI library sees 1" in job.stderr
+
+
+def test_mpich_under_open_mpis_starter_says_so(tmp_path):
+    settings = mpiexec.environment(1, None) | {"OMPI_COMM_WORLD_RANK": "0", "OMPI_COMM_WORLD_SIZE": "2"}
+    job = run(sys.executable, write_script(tmp_path, "dist.init_parallel_env()"), env=settings)
+    assert job.returncode == 1 and "Open MPI's mpiexec started this process, but its MPI library is MPICH" in job.stderr

@@ -55,7 +55,7 @@ def join_job(supervisor: Supervisor | None) -> Job:
             "or evaluate in a subprocess, start that with `launch`, e.g. launch --nproc 1 script.py"
         )
     mpi, ours_to_finalise = _load_mpi()
-    from .mpi_transport import MpiTransport
+    from .mpi_transport import MpiTransport, count_on_host
     from .shm_transport import upgrade
 
     if supervisor is not None:
@@ -64,9 +64,7 @@ def join_job(supervisor: Supervisor | None) -> Job:
     progress.enlist()
     with _deadline(timeout if supervisor is None else math.inf):
         comm = _wait_for_all_ranks_to_start(mpi, expected)
-        host = comm.Split_type(mpi.COMM_TYPE_SHARED)
-        ranks_on_host, shared = host.size, comm.allreduce(shared, mpi.LAND)
-        host.Free()
+        ranks_on_host, shared = count_on_host(comm), comm.allreduce(shared, mpi.LAND)
         _unlink_mpich_memory()
         watch = _start_watch(comm, progress, supervisor)
         choose = upgrade if shared else lambda plain: plain

@@ -30,6 +30,14 @@ from .transport import (
 _OPERATORS = (MPI.SUM, MPI.MAX, MPI.MIN, MPI.PROD, MPI.SUM)
 
 
+def count_on_host(comm: MPI.Intracomm) -> int:
+    """How many of its ranks are on this one's host. All must be known to have arrived."""
+    host = comm.Split_type(MPI.COMM_TYPE_SHARED)
+    count = host.size
+    host.Free()
+    return count
+
+
 class MpiTransport:
     name = "mpi"
 

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from . import segment
-from .mpi_transport import MpiTransport
+from .mpi_transport import MpiTransport, count_on_host
 from .progress import Chore, Progress
 from .segment import whole_lines
 from .shm_buckets import ShmBuckets
@@ -34,8 +34,10 @@ def _slice_of(rank: int, ranks: int, count: int, itemsize: int) -> tuple[int, in
 
 
 def upgrade(mpi: MpiTransport) -> Transport:
-    """Shared memory if all the ranks can map one segment, or else `mpi` itself."""
+    """Shared memory if all the ranks are on one host and can map one segment, or else `mpi` itself."""
     ranks = mpi.comm.size
+    if count_on_host(mpi.comm) < ranks:  # Hosts that are one machine could map it, but stand for separate ones.
+        return mpi
     memory = segment.share(mpi.comm, Counter.size(ranks) + 2 * ranks * _STAGE_BYTES)
     return mpi if memory is None else ShmTransport(mpi, memory)
 

@@ -31,7 +31,7 @@ _FIRST_WARNING_SECONDS = 60.0
 # Once all ranks are in a collective, it may take this long whatever the timeout. The first compiles its loops.
 _WORK_SECONDS = 60.0
 # A longer gap between two glances means that this process was suspended, and does not count.
-_LONGEST_GAP = 5.0
+_LONGEST_GAP = 2.0
 # How long past the timeout a rank may be stuck inside MPI, where it cannot raise.
 _STUCK_SECONDS = 10.0
 # Only a group's first few ranks call everyone. The others ask them.

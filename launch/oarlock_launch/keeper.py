@@ -11,7 +11,7 @@ import select
 import signal
 import sys
 
-from . import processes
+from . import hydra, processes
 from .link import BEAT_SECONDS, Clock, Link
 
 _PIPE_BYTES = 1 << 16
@@ -20,9 +20,12 @@ _FAREWELL_SECONDS = 3.0
 
 
 class Keeper:
-    def __init__(self, child: int, launcher: Link, rank: Link, pipes: dict[int, int], patience: float) -> None:
+    def __init__(
+        self, child: int, launcher: Link, rank: Link, pipes: dict[int, int], patience: float, files: list[str]
+    ) -> None:
         """`pipes` gives the child's stream, 1 or 2, that each carries. `patience` is for a silent launcher."""
         self._child, self._launcher, self._rank, self._pipes, self._patience = child, launcher, rank, pipes, patience
+        self._files = files
         self._clock, self._heard_at, self._beat_at = Clock(), 0.0, 0.0
         self._is_alive = self._is_wanted = True
         self._is_stopping = self._is_suspended = self._holds_output = self._was_signalled = False
@@ -93,6 +96,8 @@ class Keeper:
                 else:
                     del self._pipes[pipe]
         for kind, *fields in messages:
+            if kind == "joined":  # Every rank has read them. Later, a kill might take this process too.
+                hydra.remove(self._files)
             if kind == "is stopping":  # The script's own handlers hide that from the code around it.
                 self._rank.send("answer", kind, self._is_stopping)
             else:
@@ -136,6 +141,7 @@ class Keeper:
             os.kill(self._child, signal.SIGKILL)
             os.waitpid(self._child, 0)
         processes.end_descendants(self._child)
+        hydra.remove(self._files)
         self._relay()
         if not self._is_wanted:
             self._launcher.connection.settimeout(_FAREWELL_SECONDS)

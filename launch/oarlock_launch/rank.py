@@ -81,10 +81,7 @@ def main() -> None:
         os.close(child_out)
         os.close(child_err)
         childs_end.close()
-        try:
-            Keeper(child, launcher, Link(keepers_end), {out: 1, err: 2}, orders["patience"]).run()
-        finally:
-            hydra.remove(files)
+        Keeper(child, launcher, Link(keepers_end), {out: 1, err: 2}, orders["patience"], files).run()
         os._exit(0)
 
     processes.die_with_parent()

@@ -40,7 +40,7 @@ class Rank:
 
 class Delay(NamedTuple):
     ranks: list[Rank]
-    # Goes after their names.
+    # What they have done.
     text: str
     since: float
     limit: float
@@ -51,6 +51,11 @@ class Delay(NamedTuple):
     def patience(self) -> float:
         """Before a warning."""
         return min(_FIRST_WARNING_SECONDS, self.limit / 2)
+
+    def describe(self, now: float) -> str:
+        hosts = f" on {name_hosts(self.ranks)}" * any(rank.host.shell for rank in self.ranks)
+        verb = "has" if len(self.ranks) == 1 else "have"
+        return f"{name(self.ranks)}{hosts} {verb} {self.text} for {now - self.since:.0f} s. {self.cure}"
 
 
 def name(ranks: Sequence[Rank]) -> str:
@@ -95,26 +100,28 @@ class Roster:
     def silent(self, now: float) -> list[Rank]:
         return [rank for rank in self.ranks if rank.has_started and now - rank.heard_at > SILENCE_MARGIN / 2]
 
-    def delays(self, now: float) -> Iterator[Delay]:
-        """All that the ranks cannot see for themselves, or only while one waits in a collective."""
-        timeout, at_start = self._timeout, max(self._timeout, _START_SECONDS)
+    def stoppages(self, now: float) -> Iterator[Delay]:
+        timeout = self._timeout
         if frozen := [rank for rank in self.ranks if rank.frozen_at is not None]:
             since = min(rank.frozen_at or 0.0 for rank in frozen)
             cure = "A signal such as SIGSTOP has stopped it, and SIGCONT lets it go on."
-            yield Delay(frozen, "has been frozen", since, timeout + SILENCE_MARGIN / 2, cure)
+            yield Delay(frozen, "been frozen", since, timeout + SILENCE_MARGIN / 2, cure)
         if silent := self.silent(now):
             cure = f"The link to {name_hosts(silent)} is cut, or that host is down or frozen."
-            yield Delay(
-                silent, "has been out of reach", min(r.heard_at for r in silent), timeout + SILENCE_MARGIN, cure
-            )
+            yield Delay(silent, "been out of reach", min(r.heard_at for r in silent), timeout + SILENCE_MARGIN, cure)
+
+    def delays(self, now: float) -> Iterator[Delay]:
+        """All that the ranks cannot see for themselves, or only while one waits in a collective."""
+        yield from self.stoppages(now)
+        timeout, at_start = self._timeout, max(self._timeout, _START_SECONDS)
         if unstarted := [rank for rank in self.ranks if not rank.has_started]:
             cure = f"Check that {name_hosts(unstarted)} can reach this host on any TCP port."
-            yield Delay(unstarted, "has not started", 0.0, at_start, cure)
+            yield Delay(unstarted, "not started", 0.0, at_start, cure)
         elif arrivals := [rank.joining_at for rank in self.ranks if rank.joining_at is not None]:
             if late := self.absent():
                 cure = "See what it is doing, or raise --timeout if it is only slow."
                 since = max(min(arrivals), self.debugged_at)
-                yield Delay(late, "has kept the others waiting in init_parallel_env", since, timeout, cure, True)
+                yield Delay(late, "kept the others waiting in init_parallel_env", since, timeout, cure, True)
             elif stuck := [rank for rank in self.ranks if rank.is_connecting]:
                 cure = "Check the set-up with launch --doctor."
-                yield Delay(stuck, "has been starting MPI", max(arrivals), at_start, cure)
+                yield Delay(stuck, "been starting MPI", max(arrivals), at_start, cure)

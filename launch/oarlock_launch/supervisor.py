@@ -15,7 +15,7 @@ from .console import Console
 from .cores import thread_settings
 from .link import BEAT_SECONDS, CONTACT_VARIABLE, Clock
 from .processes import STOP_SIGNALS
-from .roster import SILENCE_MARGIN, Rank, Roster, name, name_hosts
+from .roster import SILENCE_MARGIN, Rank, Roster, name
 from .switchboard import Switchboard
 from .terminal import Terminal
 from .verdict import Finding
@@ -195,9 +195,7 @@ class Supervisor:
             # A scheduler's signal to every process ends it too, while the ranks save.
             self._give_up(Finding([], text), self._grace(signal.SIGTERM) if self._was_signalled else _LINGER_SECONDS)
         for delay in roster.delays(now):
-            waited, verb = now - delay.since, delay.text if len(delay.ranks) == 1 else "have" + delay.text[3:]
-            where = "" if self._cluster.is_local else f" on {name_hosts(delay.ranks)}"
-            text = f"{name(delay.ranks)}{where} {verb} for {waited:.0f} s. {delay.cure}"
+            waited, text = now - delay.since, delay.describe(now)
             if waited > delay.limit:
                 self._give_up(Finding(delay.ranks, f"{text}\nThat is past the timeout, so the job was ended."), 0)
             elif waited > delay.patience and (delay.text, delay.since) not in self._warned:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .console import Console
-from .roster import Rank, Roster, name, name_hosts
+from .roster import Rank, Roster, name
 
 _MOST_LINES = 14
 _MEMORY_CURE = "Use a smaller batch, fewer ranks or loader workers on each host, or more memory."
@@ -31,10 +31,8 @@ def explain(roster: Roster, finding: Finding | None, now: float, console: Consol
         blamed = [roster.ranks[number] for number in first.culprits or [first.number]]
         lines = [f"{_headline(first, blamed)}, so the job was ended.", *_details(first)]
         code = 128 - first.code if first.code and first.code < 0 else first.code or 1
-        if frozen := [rank for rank in roster.ranks if rank.frozen_at is not None]:
-            lines.append(f"Frozen by a signal such as SIGSTOP: {name(frozen)}.")
-        if silent := roster.silent(now):
-            lines.append(f"Out of reach: {name(silent)}. The link to {name_hosts(silent)} is cut, or the host is down.")
+    # Either may be the cause of what was noticed first.
+    lines += [delay.describe(now) for delay in roster.stoppages(now) if delay.describe(now) not in lines[0]]
     if blamed:
         rank, log = blamed[0], console.log_path(blamed[0].number)
         host = f"It ran on {rank.host.name}. " * any(each.host.shell for each in roster.ranks)
