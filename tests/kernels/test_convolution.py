@@ -187,3 +187,18 @@ def test_operands_that_do_not_fit_the_geometry_are_declined():
     assert forward(x, weight.astype("float64"), geometry=geometry) is None
     assert input_gradient(dy[:, 1:], weight, geometry=geometry) is None
     assert weight_gradient(dy[1:], x, geometry=geometry) is None
+
+
+def test_a_vast_dilation_makes_no_vast_padded_copy():
+    x, weight = normal(1, 1, 2, 2, 2), normal(2, 1, 3, 3, 3)
+    check_against_reference(lambda *inputs: functional.conv3d(*inputs, padding=50_000, dilation=50_000), x, weight)
+
+
+def test_arguments_equal_to_remembered_ones_are_still_checked():
+    x, weight = ol.ones([1, 2, 6, 6]), ol.ones([2, 2, 3, 3])
+    assert functional.conv2d(x, weight, stride=[2, 2]).shape == [1, 2, 2, 2]
+    assert functional.conv2d(x, weight, stride=[2, 1]).shape == [1, 2, 2, 4]
+    with pytest.raises(TypeError, match="needs integers for stride"):
+        functional.conv2d(x, weight, stride=[2.0, 2.0])
+    with pytest.raises(TypeError, match="float64"):
+        functional.conv2d(x, weight.astype("float64"), stride=[2, 2])

@@ -200,8 +200,8 @@ def _multiply(
     c: int, c_row: int, c_rows: int,
     addend: int, ahead: int, pace: int, other: int, other_pace: int,
 ) -> None:
-    if not pace:  # Prefetching from no page would walk the page tables each time.
-        ahead = b
+    if not pace:  # With no stream at all, stay on B: prefetching from no page would walk the page tables each time.
+        ahead, pace, other_pace = other if other_pace else b, other_pace, 0
     takes_turns = other_pace != 0
     if takes_turns:
         pace, other_pace = 2 * pace, 2 * other_pace

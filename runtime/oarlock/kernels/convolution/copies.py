@@ -99,7 +99,8 @@ class Packing(NamedTuple):
 
     @classmethod
     def of(cls, layout: Layout, order: np.ndarray, is_transposed: bool) -> Packing:
-        taps, sources = layout.taps, []
+        taps = layout.taps
+        sources: list[int] = []
         for cut in layout.cuts():
             axes = [(cut.left, cut.columns, layout.columns), (cut.top, cut.channels, layout.channels)]
             (first_filter, filters, _), (first, count, total) = axes[::-1] if is_transposed else axes

@@ -85,7 +85,7 @@ def _reach(walk: Walk, blocks: int) -> int:
 def _paces(layout: Layout, products: float, a: float, other: float) -> tuple[int, int]:
     """To fetch so many elements of two streams during so many products of one source channel with one panel."""
     # A dense tile fetches one line for each term, from each stream in turn.
-    fastest = math.inf if layout.is_depthwise else LINE * ITEM // (2 if other else 1)
+    fastest = math.inf if layout.is_depthwise else LINE * ITEM // (2 if a and other else 1)
     terms = max(1, products * layout.tiles_per_row)
     return int(min(fastest, math.ceil(a * ITEM / terms))), int(min(fastest, math.ceil(other * ITEM / terms)))
 
@@ -136,20 +136,20 @@ def for_sweep(problem: Problem, is_transposed: bool) -> tuple[Plan, Packing]:
     walk, writer = Walk(axes, layout, layout.depth * layout.width), Writer()
     blocks = walk.blocks(block_shape(axes, cells), [axis.spans_by_pixel() for axis in axes])
     count, size = len(blocks.kinds), layout.slice_size
+    # Each slice prefetches its share of the next block's source, and of its target or else the next slice.
     sources = _sources(axes, count) * layout.source_pixel
     share = int(sources / layout.slices) if sources <= SLICE else 0
-    if layout.is_depthwise:
-        other = math.prod(axis.targets for axis in axes) * layout.target_pixel // count
-    else:
-        other = 0 if weight_stays else size
+    targets = math.prod(axis.targets for axis in axes) * layout.target_pixel // (count * layout.slices)
+    fetches_target = layout.is_depthwise or (weight_stays and targets > share)
+    other = targets if fetches_target else 0 if weight_stays else size
 
     slices = []
     for i, cut in enumerate(layout.cuts()):
         kind = len(blocks.pieces) if cut.channels < layout.depth else 0
         operands = cut.source, i * size, cut.target
-        following = 0 if layout.is_depthwise else (i + 1) % layout.slices * size
+        following = i * targets if fetches_target else (i + 1) % layout.slices * size
         slices.append(Slice(kind, *operands, i * share, following, cut.columns, cut.top > 0))
-    ahead = _following(blocks.sources) + _reach(walk, count), _following(blocks.targets) * layout.is_depthwise
+    ahead = _following(blocks.sources) + _reach(walk, count), _following(blocks.targets) * fetches_target
     header = Header(
         _add_blocks(writer, blocks.kinds, blocks.sources, 0, blocks.targets, *ahead),
         count,
@@ -159,7 +159,7 @@ def for_sweep(problem: Problem, is_transposed: bool) -> tuple[Plan, Packing]:
         layout.chunks,
         _add_calls(writer, layout, blocks.pieces, walk.sweep_call),
         *_paces(layout, _meetings(axes) / count * layout.depth, share, other),
-        layout.is_depthwise,
+        fetches_target,
     )
     packing = Packing.of(layout, tap_order(axes), is_transposed and not layout.is_depthwise)
     return _plan(writer, header, axes, layout, margins), packing

@@ -12,8 +12,8 @@ import numpy as np
 
 from oarlock_comm.jit import inlined
 
+from ...core.memory import LINE
 from .. import simd
-from ..memory import LINE
 from ..native import address, data_of, pointer
 
 F32, WORD = np.float32(0), np.int64(0)  # For `data_of`.

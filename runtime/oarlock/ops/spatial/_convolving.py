@@ -1,7 +1,8 @@
 """The convolution and its two gradients, over any number of axes. Each one's gradients are the other two.
 
 The references copy the windows into columns and take one matrix product, batched over the groups. They work
-with the batch as the last axis, so that copies run along long rows however small the images are.
+with the batch as the last axis, so that copies run along long rows however small the images are. On the host, float32
+goes to `kernels.convolution` instead.
 """
 
 from __future__ import annotations
