@@ -21,7 +21,7 @@ SLICE = 80 << 10  # Elements of a weight, or of its gradient, that stay in the s
 _BLOCK = 32 << 10  # Elements of a block's source and target, which stay beside them while the next block arrives.
 _MOST_PIECES = 64  # More are too thin to fill tiles, and a padded copy is faster.
 _FEWEST_CELLS, _MOST_CELLS = 64, 1024  # In a block.
-_AMPLE_CELLS = 256  # They pay for fetching a slice from memory, or for a tile's visit to its sums.
+_AMPLE_CELLS = 256  # They pay for fetching a slice, for the short calls of a group, or for a tile's visit to its sums.
 _TASKS_PER_THREAD = 4
 _GRADIENT_TASKS = 64  # Parts decide the order of the sums, so they cannot follow the threads.
 _CELLS_IN_PART = 1024  # Fewer do not pay for storing and adding a partial sum.
@@ -129,7 +129,8 @@ def for_sweep(problem: Problem, is_transposed: bool) -> tuple[Plan, Packing]:
     weight_stays = layout.slices * layout.slice_size <= SLICE
     in_cell = layout.source_pixel * math.prod(min(axis.source_step, len(axis.taps)) for axis in axes)
     in_cell += layout.target_pixel * math.prod(axis.target_step for axis in axes)
-    cells = min(max(_BLOCK // in_cell, _FEWEST_CELLS if weight_stays else _AMPLE_CELLS), _MOST_CELLS)
+    fewest = _FEWEST_CELLS if weight_stays and layout.groups == 1 else _AMPLE_CELLS
+    cells = min(max(_BLOCK // in_cell, fewest), _MOST_CELLS)
     if threads > 1:
         cells = min(cells, max(_cells(axes) * layout.panels // (threads * _TASKS_PER_THREAD), _FEWEST_CELLS))
 
