@@ -103,9 +103,25 @@ def compiled(*, allocates: bool = False, any_layout: bool = False) -> Callable[[
     return lambda function: Lazy.of(function, lambda: build(function))
 
 
+def _without_constants(kind: Any) -> Any:
+    from numba import types
+
+    if isinstance(kind, types.BaseAnonymousTuple):
+        return types.BaseTuple.from_types([_without_constants(part) for part in kind])
+    return kind.literal_type if isinstance(kind, (types.IntegerLiteral, types.BooleanLiteral)) else kind
+
+
 def inlined(function: _Function) -> _Function:
     """A part of other compiled functions. Python cannot call it, and it neither makes nor returns arrays."""
-    lazy: Any = Lazy.of(function, lambda: _dispatcher(function, False, no_cpython_wrapper=True, forceinline=True))
+
+    def build() -> Any:
+        dispatcher = _dispatcher(function, False, no_cpython_wrapper=True, forceinline=True)
+        find = dispatcher.get_call_template
+        # Numba would compile it again for each constant that a caller passes. Inlining makes use of those anyway.
+        dispatcher.get_call_template = lambda kinds, named: find(tuple(map(_without_constants, kinds)), named)
+        return dispatcher
+
+    lazy: Any = Lazy.of(function, build)
     return lazy
 
 
