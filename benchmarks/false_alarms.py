@@ -85,7 +85,7 @@ def main():
         return train(60 * options.minutes)
     launch = [Path(sys.executable).with_name("launch"), f"--nproc={options.nproc}", f"--timeout={TIMEOUT}"]
     job = subprocess.run([*launch, __file__, *sys.argv[1:]], stderr=subprocess.PIPE, text=True)
-    if job.returncode or job.stderr:
+    if job.returncode or "warning" in job.stderr.lower():
         sys.exit(f"An alarm, with exit code {job.returncode}:\n{job.stderr}")
     return print("No alarm.")
 

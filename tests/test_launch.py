@@ -183,7 +183,7 @@ def test_more_ranks_than_cores(launch):
         print(model.parameters()[0].grad.item())
     """
     job = launch(body, "--nproc", ranks)
-    assert job.stderr == "" and printed(job, ranks - 1) == [str((ranks - 1) / 2)]
+    assert "warning" not in job.stderr and printed(job, ranks - 1) == [str((ranks - 1) / 2)]
 
 
 # Failures

@@ -7,6 +7,7 @@ while every rank is still inside the call.
 from __future__ import annotations
 
 import functools
+import math
 import os
 import sys
 from collections import Counter
@@ -151,9 +152,10 @@ def _collective(number: int, signature: Signature, site: str) -> str:
 
 def lateness(number: int, signature: Signature, site: str, waited: float, timeout: float, absence: Absence) -> str:
     who = name_ranks(absence.late) if absence.late else "the network"
+    outlook = f"The job ends after {timeout:g} s." if timeout < math.inf else "This wait has no timeout."
     return (
         f"oarlock: warning: waiting for {who} in {_collective(number, signature, site)}, for {waited:.0f} s now. "
-        f"The job ends after {timeout:g} s.{absence.whereabouts}"
+        f"{outlook}{absence.whereabouts}"
     )
 
 

@@ -59,6 +59,7 @@ class _Wait:
     signature: Signature
     age: float = 0.0
     waited: float = 0.0  # The part of its age that counts towards the timeout.
+    free_for: float = 0.0  # What the timeout is extended by.
     called_at: float = 0.0
     warned_after: float = 0.0
     unheeded_at: float = math.inf
@@ -132,11 +133,12 @@ class Watch:
         absence = wait.absence = self._hearsay(group, wait) or self._call_roll(group, wait)
         if group.number != wait.number or not group.in_use.locked():
             return
-        # At the end of the program, others may work on for as long as they like.
-        is_free = wait.signature.kind == guard.EXIT and (self._supervisor is not None or not absence.has_silence)
-        if absence.excuse or is_free or whereabouts.is_at_breakpoint():
-            wait.waited = 0.0
-        limit = group.timeout if absence.late else max(group.timeout, _WORK_SECONDS)
+        if absence.excuse or whereabouts.is_at_breakpoint():
+            wait.waited = wait.free_for = 0.0
+        limit = wait.free_for + (group.timeout if absence.late else max(group.timeout, _WORK_SECONDS))
+        # After this rank's program has ended, others may work on. Our launcher knows if they are frozen instead.
+        if wait.signature.kind == guard.EXIT and (self._supervisor is not None or not absence.has_silence):
+            limit, wait.free_for = math.inf, wait.waited
         alarm = Alarm(wait.number, limit, absence) if absence.gone or wait.waited > limit else None
         wait.unheeded_at = min(wait.unheeded_at, wait.age) if wait.waited > limit else math.inf
         if wait.age - wait.unheeded_at > _STUCK_SECONDS:
@@ -157,8 +159,10 @@ class Watch:
 
     def _hearsay(self, group: Progress, wait: _Wait) -> Absence | None:
         """What an earlier rank has found out, so that a large group does not call the roll once for each member."""
-        if group.ranks.index(self._rank) < _CALLERS or wait.waited > group.timeout:
+        if group.ranks.index(self._rank) < _CALLERS:
             return None
+        if wait.waited > wait.free_for + group.timeout:  # By now others may have given up, and would look absent.
+            return wait.absence if wait.absence is not None and wait.absence.late and wait.source is not None else None
         sources = group.ranks[:_CALLERS] if wait.source is None else [wait.source]
         for rank, answer in self._ask(sources, [group.key, wait.number]).items():
             if not isinstance(answer, Silence) and answer["is_waiting"]:
@@ -170,7 +174,7 @@ class Watch:
         answers = self._ask([rank for rank in group.ranks if rank != self._rank], [group.key, wait.number])
         silent = {rank: answer for rank, answer in answers.items() if isinstance(answer, Silence)}
         heard = {rank: answer for rank, answer in answers.items() if rank not in silent}
-        wait.source = next((rank for rank in heard if rank < self._rank and heard[rank]["is_waiting"]), None)
+        wait.source = next((rank for rank in heard if rank < self._rank and heard[rank]["is_waiting"]), wait.source)
         wait.arrived.update(rank for rank in heard if heard[rank]["has_arrived"])
         late = [rank for rank in answers if rank not in wait.arrived] or list(silent)
         wait.mute = [rank for rank in late if silent.get(rank) is Silence.MUTE]

@@ -19,6 +19,7 @@ _MOST_FRAMES = 8
 # The modules and functions in which debuggers wait for their user.
 _DEBUGGERS = {
     ("pdb", "interaction"),
+    ("oarlock_launch.typed", "interaction"),
     ("pudb.debugger", "interaction"),
     ("pydevd", "do_wait_suspend"),
 }
@@ -74,9 +75,9 @@ def describe_stack(stack: Stack) -> str:
 
 def is_frozen(contact: Contact) -> bool:
     """For a rank in this process's own space."""
-    import psutil
+    with contextlib.suppress(Exception):  # Even the import may fail, in a process that is short of descriptors.
+        import psutil
 
-    with contextlib.suppress(psutil.Error):
         return bool(psutil.Process(contact.process).status() == psutil.STATUS_STOPPED)
     return False
 

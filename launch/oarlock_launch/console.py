@@ -77,6 +77,12 @@ class Console:
                     self._print_lines(source, [bytes(pending)])
                     self._cursor, self._shown = source, len(_prefix(source) + pending)
 
+    def note_echo(self) -> None:
+        """The user's answer has ended the prompt's line."""
+        if self._cursor is not None and os.isatty(self._cursor[1]):
+            self._log(self._cursor[0], bytes(self._unfinished.pop(self._cursor)) + b"\n")
+            self._cursor = None
+
     def flush(self, rank: int) -> None:
         """End the lines that a rank left unfinished."""
         for stream in (1, 2):

@@ -26,6 +26,7 @@ class Keeper:
         """`pipes` gives the child's stream, 1 or 2, that each carries. `patience` is for a silent launcher."""
         self._child, self._launcher, self._rank, self._pipes, self._patience = child, launcher, rank, pipes, patience
         self._files = files
+        self._group: int | None = child  # Until it is empty, when another process may get its number.
         self._clock, self._heard_at, self._beat_at = Clock(), 0.0, 0.0
         self._is_alive = self._is_wanted = True
         self._is_stopping = self._is_suspended = self._holds_output = self._was_signalled = False
@@ -76,6 +77,8 @@ class Keeper:
 
     def _keep_time(self) -> None:
         self._clock.tick()
+        if not self._is_alive and not processes.signal_group(self._group, 0):
+            self._group = None
         if self._was_signalled:
             self._was_signalled = False
             self._launcher.send("signalled")
@@ -112,7 +115,7 @@ class Keeper:
             self._is_wanted = False
         elif kind == "suspend":
             self._is_suspended = bool(fields[0])
-            processes.signal_group(self._child, signal.SIGSTOP if self._is_suspended else signal.SIGCONT)
+            processes.signal_group(self._group, signal.SIGSTOP if self._is_suspended else signal.SIGCONT)
         elif kind == "stop" and self._is_alive:
             self._is_stopping = True
             # As from a terminal, Ctrl-C reaches subprocesses too. A save needs the loader's workers.
@@ -140,7 +143,7 @@ class Keeper:
         if self._is_alive:
             os.kill(self._child, signal.SIGKILL)
             os.waitpid(self._child, 0)
-        processes.end_descendants(self._child)
+        processes.end_descendants(self._group)
         hydra.remove(self._files)
         self._relay()
         if not self._is_wanted:

@@ -6,11 +6,13 @@ import contextlib
 import ctypes
 import os
 import signal
-import subprocess
 import sys
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import subprocess
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1)
 # Makes a rank print its Python stack. It is harmless to a process that does not expect it.
@@ -33,6 +35,8 @@ def adopt_orphans() -> None:
 
 def start(command: Sequence[str], **options: Any) -> subprocess.Popen[bytes]:
     """In a session of its own, so that Ctrl-C reaches the ranks once, through the launcher."""
+    import subprocess  # Ranks start sooner without it.
+
     return subprocess.Popen(
         command,
         stdin=subprocess.DEVNULL,
@@ -52,7 +56,10 @@ def end(process: subprocess.Popen[bytes]) -> None:
         process.wait()
 
 
-def signal_group(leader: int, number: int) -> bool:
+def signal_group(leader: int | None, number: int) -> bool:
+    """Whether any process is in it."""
+    if leader is None:
+        return False
     try:
         os.killpg(leader, number)
     except OSError:
@@ -62,7 +69,7 @@ def signal_group(leader: int, number: int) -> bool:
 
 def end_descendants(group: int | None = None) -> None:
     """Of this process, which has adopted its orphans. Those in the process `group` are asked first."""
-    if group is not None and signal_group(group, signal.SIGTERM):
+    if signal_group(group, signal.SIGTERM):
         deadline = time.monotonic() + _TIDYING_SECONDS
         while time.monotonic() < deadline and signal_group(group, signal.SIGCONT):
             time.sleep(0.01)

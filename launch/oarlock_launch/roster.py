@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -16,10 +15,7 @@ _START_SECONDS = 30.0
 SILENCE_MARGIN = 5.0
 
 
-@dataclasses.dataclass(eq=False)
 class Rank:
-    number: int
-    host: Host
     link: Link | None = None
     has_started: bool = False
     heard_at: float = 0.0
@@ -36,6 +32,9 @@ class Rank:
     peak_bytes: int = 0
     error: str = ""
     culprits: list[int] | None = None  # None unless its error is about other ranks.
+
+    def __init__(self, number: int, host: Host) -> None:
+        self.number, self.host = number, host
 
 
 class Delay(NamedTuple):

@@ -97,7 +97,8 @@ class Supervisor:
         while self._signals:
             self._on_signal(signal.Signals(self._signals.popleft()))
         self._starter.attend()
-        self._terminal.serve()
+        if self._terminal.serve():
+            self._console.note_echo()
         self._console.show_prompts()
         if self._clock.now - self._beat_at >= BEAT_SECONDS or self._is_holding != self._console.is_behind:
             self._beat_at, self._is_holding = self._clock.now, self._console.is_behind
@@ -191,7 +192,8 @@ class Supervisor:
             self._give_up(Finding(deserters, text))
         if quitter := self._starter.quitter():
             self._starter.attend()
-            text = "\n".join([f"{quitter} ended before the ranks had finished.", *self._starter.remarks])
+            remarks = self._starter.remarks or ["It was killed, or a rank called MPI's Abort."]
+            text = "\n".join([f"{quitter} ended before the ranks had finished.", *remarks])
             # A scheduler's signal to every process ends it too, while the ranks save.
             self._give_up(Finding([], text), self._grace(signal.SIGTERM) if self._was_signalled else _LINGER_SECONDS)
         for delay in roster.delays(now):

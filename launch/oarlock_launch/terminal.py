@@ -32,7 +32,9 @@ class Terminal:
     def request_input(self, rank: Link, most: int, by_line: bool) -> None:
         self._reads.append((rank, most, by_line))
 
-    def serve(self) -> None:
+    def serve(self) -> bool:
+        """Whether a terminal has echoed a line."""
+        has_read = False
         if self._waiting and self._released_at is not None:
             if self._holder is not None and self._holder in self._waiting:
                 self._grant(self._holder)
@@ -40,6 +42,8 @@ class Terminal:
                 self._grant(self._waiting[0])
         while self._reads and (data := self._read(*self._reads[0][1:])) is not None:
             self._reads.popleft()[0].send("answer", "read", data.decode("latin-1"))
+            has_read = True
+        return has_read and os.isatty(0)
 
     def _grant(self, rank: Link) -> None:
         self._waiting.remove(rank)
