@@ -102,9 +102,10 @@ def test_a_late_or_departed_rank_is_named_in_any_group_and_without_our_launcher(
         "return": r"CollectiveMismatch: rank 1 left the job before collective \d+ \(barrier, faulty_rank.py:\d+",
     }
 
-    def check(folder, fault, layout):
-        code, job, seconds = run_job(folder, fault, "subgroup", 1, layout)
+    def check(folder, fault, layout, ranks=2):
+        code, job, seconds = run_job(folder, fault, "subgroup", 1, layout, ranks)
         assert code and seconds < 40 and re.search(expected[fault], job.output), job.output
 
-    table = [*itertools.product(expected, ["mpiexec"]), ("sleep", "two hosts"), ("native", "two hosts")]
+    # From the fifth rank on, they learn from the first who is late.
+    table = [*itertools.product(expected, ["mpiexec"]), ("sleep", "two hosts", 6), ("native", "two hosts")]
     check_all(tmp_path, check, [*table, ("return", "one host")])

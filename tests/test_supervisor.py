@@ -1,5 +1,6 @@
 """Stops, restarts, breakpoints and tidying up. Most scripts here leave oarlock out, which keeps them quick."""
 
+import contextlib
 import glob
 import json
 import os
@@ -81,7 +82,8 @@ def test_ranks_can_save_when_a_scheduler_signals_every_process(start):
     with start(body) as job:
         job.wait_for("ready", 2)
         for process in job.processes():
-            process.terminate()
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.terminate()
         assert job.finish() == 143 and job.output.count("saved") == 2
 
 
@@ -153,7 +155,7 @@ def test_a_rank_that_is_late_for_the_start_shows_its_stack(start):
             open("asleep", "w").close(); time.sleep(600)
         from mpi4py import MPI
     """
-    with start(body, "--timeout", 2) as job:
+    with start(body, "--timeout", 3) as job:
         assert job.finish() == 1
     assert re.search(r'(?s)warning: rank 1 has kept the others waiting.*\[rank 1\] .*train.py", line 7', job.output)
     assert job.summary.startswith("rank 1 has kept the others waiting")
@@ -168,7 +170,7 @@ def test_ranks_that_never_connect_may_end_at_any_time(start):
 
 
 def test_restarts_back_off_until_an_attempt_succeeds(start, tmp_path):
-    body = "print('attempt', os.environ['OARLOCK_RESTART']); sys.exit(int(os.environ['OARLOCK_RESTART']) < 2)"
+    body = "attempt = int(os.environ['OARLOCK_RESTART']); print('attempt', attempt); sys.exit(rank and attempt < 2)"
     with start(body, "--max-restarts", 5, "--log-dir", "logs") as job:
         assert job.finish() == 0
     assert re.findall(r"restart (\d) of 5 in ([\d.]+) s", job.summary) == [("1", "0.5"), ("2", "1")]

@@ -181,9 +181,8 @@ class Watch:
 
         # Twice, because a rank may exit just after it has done its part.
         refused = {r for r in silent if silent[r] is Silence.REFUSED and self._contacts[r].host in self._reached}
-        gone = [
-            r for r in answers if r in refused & wait.refused or (r in late and r in heard and heard[r]["has_left"])
-        ]
+        left = {rank for rank in late if rank in heard and heard[rank]["has_left"]}
+        gone = sorted(refused & wait.refused | (set() if wait.signature.kind == guard.EXIT else left))
         wait.refused = refused
 
         claims = [
