@@ -11,7 +11,7 @@ from oarlock_comm.jit import compiled, inlined
 
 from . import elementary
 from .simd import maximum, minimum, where
-from .sweeps import LARGE, gradient, unary
+from .sweeps import LARGE, gradient, unary, with_vector
 
 _GELU_SLOPE, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 _GELU_FLAT = 15  # Beyond it the gate is 0 or 1 in float32.
@@ -54,6 +54,7 @@ def _erf_of_doubles(x: np.ndarray) -> None:
         x[i] = math.erf(x[i])
 
 
+@with_vector(_erf.vector)
 def erf(x: np.ndarray) -> np.ndarray | None:
     if x.dtype != np.float64:
         return _erf(x)
@@ -135,10 +136,12 @@ def _tanh_gelu_gradient(x: Any, dy: Any) -> Any:
     return dy * (x * (x * x * (6 * _GELU_SLOPE * _GELU_CUBIC) + 2 * _GELU_SLOPE) * slope + gate)
 
 
+@with_vector(lambda approximate: (_tanh_gelu if approximate else _exact_gelu).vector())
 def gelu(x: np.ndarray, *, approximate: bool) -> np.ndarray | None:
     return (_tanh_gelu if approximate else _exact_gelu)(x)
 
 
+@with_vector(lambda approximate: (_tanh_gelu_gradient if approximate else _exact_gelu_gradient).vector())
 def gelu_gradient(into: np.ndarray | None, dy: np.ndarray, x: np.ndarray, approximate: bool) -> np.ndarray | None:
     return (_tanh_gelu_gradient if approximate else _exact_gelu_gradient)(into, dy, x)
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from oarlock_comm.jit import inlined, intrinsic
 
-from .simd import convert, emit_spread, maximum, minimum, reinterpret, where
+from .simd import any_lane, convert, emit_spread, maximum, minimum, reinterpret, slow_cos, slow_sin, where
 
 _LOG2_E = 1 / math.log(2)
 # ln 2 in two parts. The first has few bits, so its product with a whole number is exact.
@@ -34,6 +34,12 @@ _ATANH = (0.6666642, 0.40021434, 0.28003097, 0.28006372)
 _ERF = (0.12837917, -0.37612626, 0.11283579, -0.026853347, 0.005187162, -0.0007997853, 7.806903e-05)
 # The normal tail beyond x, times (x + 3) exp(x**2 / 2), in x / (x + 3), for 0 <= x <= 15.
 _TAIL = (1.5000001, -2.0904963, 1.069392, 0.20418586, -0.24950999, -0.1311692, 0.0197779, 0.1395761, -0.062868655)
+# (sin(r) - r) / r**3 in r**2, for |r| < 1.7. This one is Taylor's.
+_SIN = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(1, 7))
+# Pi in two parts, for whole and half multiples up to the angle where the C library takes over.
+_PI_HIGH = round(math.pi * 2**28) / 2**28
+_PI_LOW = math.pi - _PI_HIGH + math.sin(math.pi)
+_WIDE_ANGLE = 1e6
 
 
 @intrinsic
@@ -130,6 +136,35 @@ def log(x: Any) -> Any:
     fraction = reinterpret((above & (1 << 23) - 1) + _SQRT_HALF_BITS, np.float32)
     ordinary = log1p_near_zero(fraction - 1) + n * _LN2_LOW + n * _LN2_HIGH
     return where((x > 0) & (x < math.inf), ordinary, where(x == 0, -math.inf, where(x < 0, math.nan, x)))
+
+
+@inlined
+def log1p(x: Any) -> Any:
+    """The last factor makes up for the rounding of 1 + x."""
+    rounded = x + 1
+    return where((rounded == 1) | (x == math.inf), x, log(rounded) * (x / (rounded - 1)))
+
+
+@inlined
+def _shifted_sine(x: Any, turns: float) -> Any:
+    """sin(x + turns * pi), unless the angle is wide."""
+    carrier = x * (1 / math.pi) + turns + 1.5 * 2**23
+    n = convert(carrier - 1.5 * 2**23 - turns, np.float64)
+    r = convert(convert(x, np.float64) - n * _PI_HIGH - n * _PI_LOW, np.float32)
+    size = _polynomial(r * r, _SIN) * (r * r) * r + r
+    return reinterpret(reinterpret(size, np.int32) ^ reinterpret(carrier, np.int32) << 31, np.float32)
+
+
+@inlined
+def sin(x: Any) -> Any:
+    is_wide, y = abs(x) > _WIDE_ANGLE, where(x == 0, x, _shifted_sine(x, 0.0))
+    return where(is_wide, slow_sin(x), y) if any_lane(is_wide) else y
+
+
+@inlined
+def cos(x: Any) -> Any:
+    is_wide, y = abs(x) > _WIDE_ANGLE, _shifted_sine(x, 0.5)
+    return where(is_wide, slow_cos(x), y) if any_lane(is_wide) else y
 
 
 @inlined

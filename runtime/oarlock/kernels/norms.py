@@ -67,6 +67,15 @@ def move_running(mean: np.ndarray, variance: np.ndarray, momentum: float, by_pro
     return True
 
 
+def moved_running(
+    by_products: Any, _x: np.ndarray, mean: np.ndarray, variance: np.ndarray, *, groups: Any, momentum: float
+) -> list[np.ndarray] | None:
+    """`running_moments`, after `standardize`."""
+    moved = [mean.copy(), variance.copy()]
+    serves = len(groups.view) > 2 and mean.shape == variance.shape == (groups.weight_count,)
+    return moved if serves and move_running(moved[0], moved[1], momentum, by_products) else None
+
+
 def row_factors(by_products: Any) -> np.ndarray:
     """What `standardize` multiplied each row by."""
     return by_products["statistics"][:, row_norms.FACTOR].copy()

@@ -78,7 +78,7 @@ def _vector_class() -> Any:
     return Vector
 
 
-def _register_of(dtype: Any) -> Any:
+def register_of(dtype: Any) -> Any:
     return _vector_class()(dtype, host().vector_bytes * 8 // dtype.bitwidth)
 
 
@@ -153,7 +153,8 @@ def _unary(name: str) -> Lazy:
     return intrinsic(lambda _typing, x: (x(x), _llvm_function(name)))
 
 
-sqrt, rint = _unary("sqrt"), _unary("rint")
+sqrt, rint, floor, ceil, trunc = map(_unary, ("sqrt", "rint", "floor", "ceil", "trunc"))
+slow_sin, slow_cos = _unary("sin"), _unary("cos")  # A call of the C library for each lane.
 
 
 def _choice(sign: str) -> Lazy:
@@ -181,14 +182,14 @@ def lanes(_typing: Any, like: Any) -> Any:
     """How many elements a vector has, or one loaded from this pointer or array would have: a constant."""
     from numba import types
 
-    count = like.lanes if hasattr(like, "lanes") else _register_of(like.dtype).lanes
+    count = like.lanes if hasattr(like, "lanes") else register_of(like.dtype).lanes
     return types.intp(like), lambda context, *_: context.get_constant(types.intp, count)
 
 
 @intrinsic
 def spread(_typing: Any, value: Any, like: Any) -> Any:
     """A number in every lane of a vector like this one, or like one loaded from this pointer or array."""
-    vector = like if hasattr(like, "lanes") else _register_of(like.dtype)
+    vector = like if hasattr(like, "lanes") else register_of(like.dtype)
     return vector(value, like), lambda context, builder, _, args: _operands(
         context, builder, [value], args[:1], vector
     )[0]
@@ -250,7 +251,7 @@ def _whole_or_masked(builder: Any, count: Any, size: int, emit: Callable[[Any], 
 @intrinsic
 def load(_typing: Any, start: Any, count: Any = None) -> Any:
     """A vector from a pointer. With `count`, at most that many elements are read, and the other lanes are 0."""
-    return _load(start, count, _register_of(start.dtype))
+    return _load(start, count, register_of(start.dtype))
 
 
 @intrinsic
@@ -293,15 +294,19 @@ def store(_typing: Any, start: Any, value: Any, count: Any = None) -> Any:
     return (types.none(start, value, _count_type(count)), generate) if start.dtype == value.dtype else None
 
 
+def emit_fold(builder: Any, value: Any, combine: Callable[[Any, Any], Any]) -> Any:
+    from llvmlite import ir
+
+    i32 = ir.IntType(32)
+    while (half := value.type.count // 2) > 0:
+        picks = (ir.VectorType(i32, half)(list(range(start, start + half))) for start in (0, half))
+        value = combine(*(builder.shuffle_vector(value, value, pick) for pick in picks))
+    return builder.extract_element(value, i32(0))
+
+
 def _fold(combine: Callable[[Any, Any, Any], Any]) -> Lazy:
     def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        from llvmlite import ir
-
-        i32, value = ir.IntType(32), args[0]
-        while (half := value.type.count // 2) > 0:
-            picks = (ir.VectorType(i32, half)(list(range(start, start + half))) for start in (0, half))
-            value = combine(builder, *(builder.shuffle_vector(value, value, pick) for pick in picks))
-        return builder.extract_element(value, i32(0))
+        return emit_fold(builder, args[0], functools.partial(combine, builder))
 
     return intrinsic(lambda _typing, x: (x.dtype(x), generate))
 

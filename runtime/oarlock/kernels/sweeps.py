@@ -24,7 +24,7 @@ from .packing import pack
 from .simd import lanes, load, spread, store
 from .threads import parallel
 
-Kernel = Callable[..., Any]
+Kernel = Any  # A function, which may have a `vector`.
 
 # Below this many elements, one call of NumPy is as good.
 LARGE = 1 << 16
@@ -52,7 +52,7 @@ class _Plan(NamedTuple):
     axes: tuple[int, ...] | None  # What turns the stored shape into the result's, if they differ in order.
 
 
-def _merged(lengths: list[int], steps: list[tuple[int, ...]]) -> tuple[list[int], list[tuple[int, ...]]]:
+def merged_axes(lengths: list[int], steps: list[tuple[int, ...]]) -> tuple[list[int], list[tuple[int, ...]]]:
     """The same elements with the fewest axes. `steps` has each operand's step for each axis."""
     kept_lengths: list[int] = []
     kept_steps: list[tuple[int, ...]] = []
@@ -85,7 +85,7 @@ def _plan(*shapes_and_strides: Shape) -> _Plan | None:
         for place, axis in zip(varying, sorted(varying, key=lambda axis: -abs(leader[axis])), strict=True):
             order[place] = axis
     stored = [shape[axis] for axis in order]
-    lengths, steps = _merged(stored, [tuple(own[axis] for own in operands) for axis in order])
+    lengths, steps = merged_axes(stored, [tuple(own[axis] for own in operands) for axis in order])
     if len(lengths) > 3:
         return None
 
@@ -223,15 +223,28 @@ def _run(routine: Callable[[], int], cost: int, x: np.ndarray, y: np.ndarray, nu
     return out if plan.axes is None else out.transpose(plan.axes)
 
 
+def with_vector(vector: Callable[..., tuple[Any, Any]]) -> Callable[[Kernel], Kernel]:
+    """Let fused loops take a kernel in. From the attributes, `vector` gives its `inlined` function and numbers."""
+
+    def mark(kernel: Any) -> Kernel:
+        kernel.vector = vector
+        return kernel
+
+    return mark
+
+
 def unary(cost: int = 1, least: int = 1) -> Callable[[Callable[..., Any]], Kernel]:
     """An op's kernel from `function(x, *attributes)`, for `least` elements or more. A sum has the `cost` 1."""
 
     def define(function: Callable[..., Any]) -> Kernel:
         routine, names = _routine(function, 1, cost), function.__code__.co_varnames[1 : function.__code__.co_argcount]
-
+        part = inlined(function)
+        marked = with_vector(lambda **attrs: (part, [attrs[name] for name in names]))
         if names:
-            return lambda x, **attrs: _run(routine, cost, x, x, map(attrs.get, names)) if x.size >= least else None
-        return lambda x: _run(routine, cost, x, x, ()) if x.size >= least else None
+            return marked(
+                lambda x, **attrs: _run(routine, cost, x, x, map(attrs.get, names)) if x.size >= least else None
+            )
+        return marked(lambda x: _run(routine, cost, x, x, ()) if x.size >= least else None)
 
     return define
 
@@ -240,8 +253,9 @@ def gradient(cost: int = 1) -> Callable[[Callable[..., Any]], Kernel]:
     """A rule's kernel from `function(saved, dy, *attributes)`. The result is laid out as the saved array is."""
 
     def define(function: Callable[..., Any]) -> Kernel:
-        routine = _routine(function, 2, cost)
-        return lambda _into, dy, saved, *numbers: _run(routine, cost, saved, dy, numbers)
+        routine, part = _routine(function, 2, cost), inlined(function)
+        marked = with_vector(lambda **attrs: (part, attrs.values()))
+        return marked(lambda _into, dy, saved, *numbers: _run(routine, cost, saved, dy, numbers))
 
     return define
 
