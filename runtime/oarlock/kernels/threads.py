@@ -1,9 +1,10 @@
 """The one pool of threads that kernels run on.
 
-A step is hundreds of kernels that each take microseconds, so the threads are native: they never touch the GIL, and
-they spin for a moment before they sleep. Each has a queue of shares, the same part of every range so that its data
-stays in its cache, and takes from the others when its own is empty. So the caller never waits for a thread that has
-not started. A forked child starts its own threads.
+A step is hundreds of kernels that each take microseconds, so the threads are native: they never touch the GIL, and they
+spin for a moment before they sleep. They never yield, since on a busy machine that gives the core away for
+milliseconds. Each has a queue of shares, the same part of every range so that its data stays in its cache, and takes
+from the others when its own is empty. So the caller never waits for a thread that has not started. A forked child
+starts its own threads.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -22,17 +24,21 @@ from .native import address, atomic_add, atomic_load, atomic_replace, call_addre
 # Sharing pays from about this much work a thread: elements streamed, or tens of multiply-adds.
 _SMALLEST_SHARE = 1 << 13
 _SHARES_PER_THREAD = 8
-_PAUSES_PER_YIELD = 32
-_SPINS = 1 << 16  # A few milliseconds.
+_SPIN_NANOSECONDS = 500_000
+_PAUSES_PER_LOOK = 64  # At the clock.
+_MONOTONIC = time.CLOCK_MONOTONIC
 
 # The pool is an array of words. Those that different threads write lie in different cache lines.
-_THREADS, _STARTED, _CREATE, _YIELD, _LOCK, _UNLOCK, _WAIT, _BROADCAST, _IDENTITY = range(9)
-_ROUND, _BODY, _ARGUMENTS, _COUNT, _SHARES, _TEAM = range(16, 22)
-_BUSY, _SLEEPERS, _UNFINISHED, _MUTEX, _CONDITION, _QUEUES = range(32, 128, 16)
-_QUEUE_WORDS = 16
+_THREADS, _STARTED, _CREATE, _CLOCK, _LOCK, _UNLOCK, _WAIT, _BROADCAST, _IDENTITY = range(9)
+_BODY, _ARGUMENTS, _COUNT, _SHARES, _TEAM = range(16, 21)
+_BUSY, _UNFINISHED = 32, 48
+# Two counts of jobs that threads can wait on. Each has its sleepers, a mutex and a condition behind it.
+_POSTED, _FINISHED, _QUEUES = 64, 112, 160
+_SLEEPERS, _MUTEX, _CONDITION = 1, 16, 32
+_QUEUE_WORDS, _TIME = 16, 8  # A thread's words: its queue's length, and room to read the clock.
 _C_FUNCTIONS = {
     _CREATE: "pthread_create",
-    _YIELD: "sched_yield",
+    _CLOCK: "clock_gettime",
     _LOCK: "pthread_mutex_lock",
     _UNLOCK: "pthread_mutex_unlock",
     _WAIT: "pthread_cond_wait",
@@ -81,8 +87,9 @@ def _pool() -> Any:
         pool[_THREADS] = _threads
         for word, name in _C_FUNCTIONS.items():
             pool[word] = ctypes.cast(getattr(libc, name), ctypes.c_void_p).value or 0
-        libc.pthread_mutex_init(ctypes.byref(pool, 8 * _MUTEX), None)
-        libc.pthread_cond_init(ctypes.byref(pool, 8 * _CONDITION), None)
+        for count in (_POSTED, _FINISHED):
+            libc.pthread_mutex_init(ctypes.byref(pool, 8 * (count + _MUTEX)), None)
+            libc.pthread_cond_init(ctypes.byref(pool, 8 * (count + _CONDITION)), None)
 
     reset()
     os.register_at_fork(after_in_child=reset)
@@ -95,11 +102,31 @@ def _pool_address() -> int:
 
 
 @inlined
-def _idle(pool: Any, spins: int) -> None:
-    if spins % _PAUSES_PER_YIELD:
+def _await_change(pool: Any, count: Any, old: int, thread: int, spin_nanoseconds: int) -> None:
+    clock, spins, deadline = pool + (_QUEUES + thread * _QUEUE_WORDS + _TIME), 0, 0
+    while atomic_load(count) == old:
         pause()
-    else:
-        call_address(pool[_YIELD], (0,))
+        spins += 1
+        if spins % _PAUSES_PER_LOOK == 0:
+            call_address(pool[_CLOCK], (_MONOTONIC, address(clock)))
+            now = clock[0] * 1_000_000_000 + clock[1]
+            deadline = deadline or now + spin_nanoseconds
+            if now >= deadline:
+                call_address(pool[_LOCK], (address(count + _MUTEX),))
+                atomic_add(count + _SLEEPERS, 1)
+                while atomic_load(count) == old:
+                    call_address(pool[_WAIT], (address(count + _CONDITION), address(count + _MUTEX)))
+                atomic_add(count + _SLEEPERS, -1)
+                call_address(pool[_UNLOCK], (address(count + _MUTEX),))
+
+
+@inlined
+def _advance(pool: Any, count: Any) -> None:
+    atomic_add(count, 1)
+    if atomic_load(count + _SLEEPERS):
+        call_address(pool[_LOCK], (address(count + _MUTEX),))
+        call_address(pool[_UNLOCK], (address(count + _MUTEX),))  # Now each sleeper is waiting, or has seen the change.
+        call_address(pool[_BROADCAST], (address(count + _CONDITION),))
 
 
 @inlined
@@ -117,27 +144,17 @@ def _drain(pool: Any, thread: int) -> None:
             share = (owner + 1) * shares // pool[_TEAM] - left
             start, stop = count * share // shares, count * (share + 1) // shares
             call_address(pool[_BODY], (start, stop, thread, pool[_ARGUMENTS]))
-            atomic_add(pool + _UNFINISHED, -1)
+            if atomic_add(pool + _UNFINISHED, -1) == 1:
+                _advance(pool, pool + _FINISHED)
 
 
 def _serve(thread: int) -> None:
-    pool, seen, spins = pointer(_pool_address(), 0), 0, 0
+    pool = pointer(_pool_address(), 0)
     while True:
-        spins += 1
-        if atomic_load(pool + _ROUND) != seen:
-            seen = atomic_load(pool + _ROUND)
-            if thread < pool[_THREADS]:
-                _drain(pool, thread)
-                spins = 0
-        elif spins < _SPINS:
-            _idle(pool, spins)
-        else:
-            call_address(pool[_LOCK], (address(pool + _MUTEX),))
-            atomic_add(pool + _SLEEPERS, 1)
-            while atomic_load(pool + _ROUND) == seen:
-                call_address(pool[_WAIT], (address(pool + _CONDITION), address(pool + _MUTEX)))
-            atomic_add(pool + _SLEEPERS, -1)
-            call_address(pool[_UNLOCK], (address(pool + _MUTEX),))
+        seen, is_wanted = atomic_load(pool + _POSTED), thread < pool[_THREADS]
+        if is_wanted:
+            _drain(pool, thread)
+        _await_change(pool, pool + _POSTED, seen, thread, _SPIN_NANOSECONDS * is_wanted)
 
 
 @address_of
@@ -157,24 +174,16 @@ def _run(body: int, arguments: int, count: int, work: int) -> None:
         pool[_STARTED] += 1
         call_address(pool[_CREATE], (address(pool + _IDENTITY), 0, _server(), pool[_STARTED]))
 
-    team = min(threads, shares)
+    team, finished = min(threads, shares), atomic_load(pool + _FINISHED)
     if shares < count:
         shares -= shares % team
     pool[_BODY], pool[_ARGUMENTS], pool[_COUNT], pool[_SHARES], pool[_TEAM] = body, arguments, count, shares, team
     atomic_add(pool + _UNFINISHED, shares)
     for owner in range(team):
         atomic_add(pool + (_QUEUES + owner * _QUEUE_WORDS), (owner + 1) * shares // team - owner * shares // team)
-    atomic_add(pool + _ROUND, 1)
-    if atomic_load(pool + _SLEEPERS):
-        call_address(pool[_LOCK], (address(pool + _MUTEX),))
-        call_address(pool[_BROADCAST], (address(pool + _CONDITION),))
-        call_address(pool[_UNLOCK], (address(pool + _MUTEX),))
-
+    _advance(pool, pool + _POSTED)
     _drain(pool, 0)
-    spins = 0
-    while atomic_load(pool + _UNFINISHED):
-        spins += 1
-        _idle(pool, spins)
+    _await_change(pool, pool + _FINISHED, finished, 0, _SPIN_NANOSECONDS)
     atomic_add(pool + _BUSY, -1)
 
 
