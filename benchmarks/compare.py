@@ -34,6 +34,9 @@ def race(options: argparse.Namespace) -> Results:
     messages = [name for name in options.workloads if name in MESSAGE_BYTES and options.nproc > 1]
     jobs = [[name] for name in options.workloads if name in WORKLOADS] + ([messages] if messages else [])
     runs: dict[str, dict[str, list[Figures]]] = defaultdict(lambda: defaultdict(list))
+    if "tiny" in options.workloads:  # Its first step is timed with warm caches.
+        for who in options.frameworks:
+            run_job(who, ["tiny"], options.nproc, options.peers, BENCHMARK_DEVICE=options.device)
     for round_number in range(options.rounds):
         for names in jobs:
             for who in options.frameworks:
