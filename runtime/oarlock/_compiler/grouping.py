@@ -16,7 +16,7 @@ from ..core.graph import Shape
 from ..core.ir import Value
 from .steps import Step
 
-_MOST_STEPS = 64  # With three inputs and an output each, they stay within `epilogues.MOST_ARRAYS`.
+_MOST_STEPS = 64  # With three inputs and an output each, they stay within `loops.MOST_ARRAYS`.
 _SMALLER = 4  # A step is small beside a group if all its values are at most this fraction of the group's domain.
 
 

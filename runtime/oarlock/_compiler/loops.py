@@ -6,17 +6,20 @@ shapes alone, and each has its own partial sums, so the bits of a result do not 
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from oarlock_comm.jit import c_function
+
 from ..core.dtypes import bool_, float32
 from ..core.graph import Shape
 from ..core.ir import Value
 from ..core.memory import empty
-from ..kernels.epilogues import ARRAYS, MOST_ARRAYS, NUMBERS, ROUTINE, STEPS, array_in
+from ..kernels.epilogues import array_in
 from ..kernels.native import address, call_address, on_stack
 from ..kernels.sweeps import merged_axes
 from ..kernels.threads import parallel
@@ -27,7 +30,29 @@ _TILE = 1 << 13  # Elements.
 _SUMMED_ROWS = 64  # The rows of a tile that has sums of columns, so that partial sums are small beside their terms.
 _SHORT_ROW = 8  # Shorter rows would leave most lanes idle, so what is broadcast over them is copied out instead.
 _KEPT_PLANS = 16
+MOST_ARRAYS = 256
+# A plan's first words. From STEPS on, each array's bytes between rows, then its bytes between columns, then the grid.
+FINISHER, ROUTINE, ARRAYS, NUMBERS, IS_FLAT, STEPS = range(6)
+
 _one_list = on_stack(MOST_ARRAYS)
+
+
+def _rectangle(job: int, columns: int, top: int, left: int, height: int, width: int) -> None:
+    """See `epilogues.finish`."""
+    words, starts, steps = array_in(job, 0), _one_list(0), _one_list(0)
+    count = words[ARRAYS]
+    for k in range(count):
+        across = words[STEPS + count + k]
+        steps[k] = columns * across if words[IS_FLAT] else words[STEPS + k]
+        starts[k] = address(array_in(job, k + 1)) + top * steps[k] + left * across
+    if words[IS_FLAT] and width == columns:
+        height, width = 1, height * width
+    call_address(words[ROUTINE], (height, width, address(starts), address(steps), words[NUMBERS]))
+
+
+@functools.cache
+def _finisher() -> int:
+    return c_function(_rectangle)
 
 
 @parallel
@@ -138,7 +163,7 @@ class _Plan:
             self.sums.append(_Sum(partial, parts, self._kept(total, order), total.divisor, shape))
 
         is_flat = rows == 1 and not outer
-        words = [routine_for(loop.statements, tuple(accesses)), len(accesses), loop.numbers.ctypes.data, is_flat]
+        words = [_finisher(), routine_for(loop.statements, tuple(accesses)), len(accesses), loop.numbers.ctypes.data, is_flat]
         words += [own[axis] for axis in (-2, -1) for own in inside] + [len(grid), rows, columns, height, width]
         for axis in reversed(range(len(grid))):
             words += [grid[axis], *(own[axis] for own in between)]

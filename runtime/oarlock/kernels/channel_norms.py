@@ -17,6 +17,7 @@ from oarlock_comm.jit import compiled, inlined
 from ..core.graph import Shape
 from .batches import as_block, lies_last
 from .channels import CENTRE, F32, F64, PULL_SCALE, SCALE, SHIFT, Sweep, aligned, scaled, summed, sweep_of, table_for
+from .epilogues import Epilogue
 from .native import data_of
 
 
@@ -112,11 +113,13 @@ def _measure(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, epsilon: float
     return moments, table
 
 
-def forward(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, groups: Any) -> tuple[np.ndarray, np.ndarray]:
+def forward(
+    x: np.ndarray, weight: np.ndarray, bias: np.ndarray, groups: Any, epilogue: Epilogue | None
+) -> tuple[np.ndarray, np.ndarray]:
     """The result, and the means and variances as float64 [sets, 2, channels]."""
     x, plan = _dense(x, groups)
     moments, table = _measure(x, weight, bias, groups.epsilon, plan)
-    return scaled(x, table, plan.sweep), moments
+    return scaled(x, table, plan.sweep, None, epilogue), moments
 
 
 def moments_of(x: np.ndarray, groups: Any) -> np.ndarray:
@@ -150,14 +153,22 @@ def _backward_table(
 
 
 def backward(
-    dy: np.ndarray, x: np.ndarray, weight: np.ndarray, groups: Any, moments: Any, wants_dx: bool, dw: Any, db: Any
+    dy: np.ndarray,
+    x: np.ndarray,
+    weight: np.ndarray,
+    groups: Any,
+    moments: Any,
+    wants_dx: bool,
+    dw: Any,
+    db: Any,
+    epilogue: Epilogue | None,
 ) -> np.ndarray | None:
     """Fills `dw` and `db`, and returns the gradient of `x` if that is wanted."""
     x, plan = _dense(x, groups)
     pull = dy if dy.strides == x.strides else _as_planned(dy, groups, plan)
     sums, table = summed(pull, x, plan.sweep), table_for(plan.sweep)
     _backward_table(id(sums), id(moments), id(weight), id(table), id(dw), id(db), groups.epsilon, *plan.numbers)
-    return scaled(x, table, plan.sweep, pull) if wants_dx else None
+    return scaled(x, table, plan.sweep, pull, epilogue) if wants_dx else None
 
 
 @compiled()
@@ -184,17 +195,19 @@ def _fixed_table(centre: int, scale: int, shift: int, table: int, sets: int, cha
             _enter(table, each, c, channels, columns, entry)
 
 
-def _rescaled(x: np.ndarray, plan: _Plan, *given: np.ndarray | None) -> np.ndarray:
+def _rescaled(x: np.ndarray, plan: _Plan, *given: np.ndarray | None, epilogue: Epilogue | None = None) -> np.ndarray:
     table, count = table_for(plan.sweep), plan.sweep.channels
     vectors = [np.zeros(count, np.float32) if each is None else np.ascontiguousarray(each) for each in given]
     _fixed_table(*map(id, vectors), id(table), *plan.numbers[:3])
-    return scaled(x, table, plan.sweep)
+    return scaled(x, table, plan.sweep, None, epilogue)
 
 
-def rescale(x: np.ndarray, centre: np.ndarray, scale: np.ndarray, shift: Any, groups: Any) -> tuple[np.ndarray, Any]:
+def rescale(
+    x: np.ndarray, centre: np.ndarray, scale: np.ndarray, shift: Any, groups: Any, epilogue: Epilogue | None
+) -> tuple[np.ndarray, Any]:
     """The result, and what `rescale_backward` needs."""
     x, plan = _dense(x, groups)
-    return _rescaled(x, plan, centre, scale, shift), plan
+    return _rescaled(x, plan, centre, scale, shift, epilogue=epilogue), plan
 
 
 def rescale_backward(

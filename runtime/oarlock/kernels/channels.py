@@ -15,6 +15,7 @@ import numpy as np
 
 from oarlock_comm.jit import compiled, inlined
 
+from .epilogues import Epilogue, finish
 from .memory import empty
 from .native import address, data_of, pointer
 from .simd import convert, lanes, load, load_like, spread, store, total
@@ -28,6 +29,7 @@ _STREAMS = 4  # Rows that are summed together. They lie far apart, so that each 
 _JOINED = 256  # With few channels, a row holds several positions up to this length, so that it fills its vectors.
 _TILE = 1 << 11  # The most columns in a task.
 _TASK = 1 << 14  # Elements.
+_PIECE = 1 << 10  # Elements between calls of an epilogue.
 _FEWEST_ROWS, _MOST_PARTS = 64, 128  # These keep the partial sums small beside the batch.
 
 
@@ -149,9 +151,10 @@ def sums_of(u: np.ndarray, v: np.ndarray, is_last: bool, sets: int) -> np.ndarra
 
 @parallel
 def _scale_columns(
-    start: int, stop: int, _thread: int, x: int, pull: int, table: int, y: int, rows: int, columns: int
+    start: int, stop: int, _thread: int, x: int, pull: int, table: int, y: int, rows: int, columns: int, job: int
 ) -> None:
     p, q, out = data_of(x, F32), data_of(pull or x, F32), data_of(y, F32)
+    finished = start
     for each in range(start // rows, -(-stop // rows)):
         entries = aligned(table, F32) + each * 4 * columns
         for row in range(max(start, each * rows), min(stop, (each + 1) * rows)):
@@ -162,11 +165,24 @@ def _scale_columns(
                 if pull:
                     value += load(q + at, count) * load(entry + PULL_SCALE * columns, count)
                 store(out + at, value, count)
+            if job and ((row + 1 - finished) * columns >= _PIECE or row + 1 == stop):
+                finish(job, columns, finished, 0, row + 1 - finished, columns)
+                finished = row + 1
 
 
 @parallel
 def _scale_rows(
-    start: int, stop: int, _thread: int, x: int, pull: int, table: int, y: int, length: int, channels: int, sets: int
+    start: int,
+    stop: int,
+    _thread: int,
+    x: int,
+    pull: int,
+    table: int,
+    y: int,
+    length: int,
+    channels: int,
+    sets: int,
+    job: int,
 ) -> None:
     p, q, out, pieces = data_of(x, F32), data_of(pull or x, F32), data_of(y, F32), -(-length // _TASK)
     for task in range(start, stop):
@@ -178,14 +194,18 @@ def _scale_rows(
         for at in range(row * length + left, end, lanes(p)):
             value = (load(p + at, end - at) - centre) * scale + shift
             store(out + at, load(q + at, end - at) * pull_scale + value if pull else value, end - at)
+        finish(job, length, row, left, 1, min(_TASK, length - left))
 
 
-def scaled(x: np.ndarray, table: np.ndarray, sweep: Sweep, pull: np.ndarray | None = None) -> np.ndarray:
+def scaled(
+    x: np.ndarray, table: np.ndarray, sweep: Sweep, pull: np.ndarray | None = None, epilogue: Epilogue | None = None
+) -> np.ndarray:
     """`(x - centre) * scale + shift`, plus `pull * pull_scale`, laid out as `x` is."""
     is_last, sets, channels, size, rows, columns, _, tasks = sweep
     y, other = np.ndarray(x.shape, x.dtype, empty((size,), x.dtype), 0, x.strides), 0 if pull is None else id(pull)
+    job = epilogue.over(y, columns if is_last else rows) if epilogue else 0
     if is_last:
-        _scale_columns(sets * rows, size, id(x), other, id(table), id(y), rows, columns)
+        _scale_columns(sets * rows, size, id(x), other, id(table), id(y), rows, columns, job)
     else:
-        _scale_rows(tasks, size, id(x), other, id(table), id(y), rows, channels, sets)
+        _scale_rows(tasks, size, id(x), other, id(table), id(y), rows, channels, sets, job)
     return y

@@ -13,6 +13,7 @@ import numpy as np
 from oarlock_comm.jit import compiled, inlined
 
 from . import gemm, memory
+from .epilogues import Epilogue, finish
 from .native import address, start_of
 from .packing import pack
 from .simd import convert, lanes, load, spread, store
@@ -51,21 +52,23 @@ def sum_rows(matrix: np.ndarray, totals: np.ndarray) -> None:
 
 
 @compiled()
-def _small_forward(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, y: np.ndarray) -> None:
+def _small_forward(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, y: np.ndarray, job: int) -> None:
     (rows, inputs), outputs = x.shape, y.shape[1]
     addend = address(start_of(bias)) if bias.size else 0
     operands = (start_of(x), inputs, 1), (start_of(weight), outputs), (start_of(y), outputs)
     multiply((rows, outputs, inputs), *operands, addend)
+    finish(job, outputs, 0, 0, rows, outputs)
 
 
 @compiled()
-def _small_backward(dy: Any, x: Any, weight: Any, flipped: Any, dx: Any, dweight: Any, dbias: Any) -> None:
+def _small_backward(dy: Any, x: Any, weight: Any, flipped: Any, dx: Any, dweight: Any, dbias: Any, job: int) -> None:
     """Those of the gradients that are not empty."""
     (rows, outputs), pull = dy.shape, start_of(dy)
     if dx.size:
         inputs = len(weight)
         pack((outputs, inputs), (start_of(weight), 1, outputs), (start_of(flipped), inputs))
         multiply((rows, inputs, outputs), (pull, outputs, 1), (start_of(flipped), inputs), (start_of(dx), inputs), 0)
+        finish(job, inputs, 0, 0, rows, inputs)
     if dweight.size:
         inputs = len(dweight)
         multiply((inputs, outputs, rows), (start_of(x), 1, inputs), (pull, outputs), (start_of(dweight), outputs), 0)
@@ -82,7 +85,9 @@ def _rows(array: np.ndarray) -> np.ndarray:
     return array if array.ndim == 2 else array.reshape(-1, array.shape[-1])
 
 
-def linear(x: np.ndarray, weight: np.ndarray, bias: np.ndarray = _NO_VECTOR) -> np.ndarray | None:
+def linear(
+    x: np.ndarray, weight: np.ndarray, bias: np.ndarray = _NO_VECTOR, *, epilogue: Epilogue | None = None
+) -> np.ndarray | None:
     if not (_is_served(x) and _is_served(weight) and x.ndim and bias.dtype == _FLOAT32):
         return None
     rows, (inputs, outputs) = _rows(x), weight.shape
@@ -91,14 +96,26 @@ def linear(x: np.ndarray, weight: np.ndarray, bias: np.ndarray = _NO_VECTOR) -> 
     bias = np.ascontiguousarray(bias)
     if inputs * outputs <= _SMALL_WEIGHT and len(rows) <= _SMALL_BATCH:
         y = np.empty((len(rows), outputs), _FLOAT32)
-        _small_forward(np.ascontiguousarray(rows), np.ascontiguousarray(weight), bias, y)
+        _small_forward(
+            np.ascontiguousarray(rows),
+            np.ascontiguousarray(weight),
+            bias,
+            y,
+            epilogue.over(y, outputs) if epilogue else 0,
+        )
     else:
-        y = gemm.product(rows, weight, bias)
+        y = gemm.product(rows, weight, bias, epilogue=epilogue)
     return y if rows is x else y.reshape(*x.shape[:-1], outputs)
 
 
 def linear_gradients(
-    wanted: Sequence[bool], into: Sequence[Any], dy: np.ndarray, x: Any, weight: Any
+    wanted: Sequence[bool],
+    into: Sequence[Any],
+    dy: np.ndarray,
+    x: Any,
+    weight: Any,
+    *,
+    epilogue: Epilogue | None = None,
 ) -> tuple[Any, Any, Any] | None:
     """`x` is None unless the weight's gradient is wanted, and the reverse."""
     wants_x, wants_weight, wants_bias = wanted[0], wanted[1], len(wanted) > 2 and wanted[2]
@@ -119,18 +136,20 @@ def linear_gradients(
             dx, flipped = np.empty((rows, inputs), _FLOAT32), np.empty((outputs, inputs), _FLOAT32)
         x = np.ascontiguousarray(_rows(x)) if wants_weight else _NO_MATRIX
         weight = np.ascontiguousarray(weight) if wants_x else _NO_MATRIX
-        _small_backward(pull, x, weight, flipped, dx, dweight, dbias)
+        _small_backward(pull, x, weight, flipped, dx, dweight, dbias, epilogue.over(dx, inputs) if epilogue else 0)
     else:
         if wants_bias:
             sum_rows(pull, dbias)
         if wants_weight:
             gemm.product(_rows(x).T, pull, into=dweight)
         if wants_x:  # Last, so that the next rule finds it in the cache.
-            dx = gemm.product(pull, weight.T)
+            dx = gemm.product(pull, weight.T, epilogue=epilogue)
     return dx.reshape(*dy.shape[:-1], inputs) if wants_x and dy.ndim != 2 else dx, dweight, dbias
 
 
-def matmul(x: np.ndarray, y: np.ndarray, *, transpose_x: bool, transpose_y: bool) -> np.ndarray | None:
+def matmul(
+    x: np.ndarray, y: np.ndarray, *, transpose_x: bool, transpose_y: bool, epilogue: Epilogue | None = None
+) -> np.ndarray | None:
     if not (_is_served(x) and _is_served(y)):
         return None
     x, y = x.swapaxes(-1, -2) if transpose_x else x, y.swapaxes(-1, -2) if transpose_y else y
@@ -140,7 +159,7 @@ def matmul(x: np.ndarray, y: np.ndarray, *, transpose_x: bool, transpose_y: bool
     if y.ndim == 2 and (x.ndim == 2 or x.flags.c_contiguous):
         if x.size * columns <= _SMALL_WEIGHT * _BLOCK:  # BLAS is called sooner, and starts no threads for so little.
             return None
-        return gemm.product(_rows(x), y).reshape(*x.shape[:-1], columns)
+        return gemm.product(_rows(x), y, epilogue=epilogue).reshape(*x.shape[:-1], columns)
     stack = x.shape[:-2] if x.shape[:-2] == y.shape[:-2] else np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
 
     def stacked(factor: np.ndarray) -> np.ndarray:

@@ -18,6 +18,7 @@ import numpy as np
 from oarlock_comm.jit import inlined, linked
 
 from . import memory
+from .epilogues import Epilogue, finish
 from .native import address, pointer, start_of
 from .packing import pack
 from .threads import parallel, thread_count, thread_slots
@@ -42,6 +43,7 @@ def _rectangle(
     b_start: int, b_term: int, b_column: int,
     c_start: int, c_row: int,
     addend: int, scratch: int,
+    job: int, c_top: int, c_left: int,
 ) -> None:  # fmt: skip
     zero, width = np.float32(0), panel()
     a, b, c = pointer(a_start, zero), pointer(b_start, zero), pointer(c_start, zero)
@@ -81,6 +83,8 @@ def _rectangle(
                     out = (c + (top * c_row + left), c_row)
                     multiply((high, wide, deep), left_operand, right_operand, out, old, (ahead, pace))
                     ahead += tiles * deep * pace * _ITEM
+                if first + deep == terms:
+                    finish(job, c_row, c_top + top, c_left + start, high, end - start)
 
 
 @inlined
@@ -89,7 +93,7 @@ def _cut(length: int, unit: int, part: int, parts: int) -> int:
 
 
 @inlined
-def _task(task: int, grid: Any, a: Any, b: Any, c: Any, offsets: Any, addend: int, scratch: int) -> None:
+def _task(task: int, grid: Any, a: Any, b: Any, c: Any, offsets: Any, addend: int, scratch: int, job: int) -> None:
     """One rectangle of one product. The matrices are the last two axes, and `offsets` lead to them, in bytes."""
     (down, across), rows, columns = grid, c.shape[-2], c.shape[-1]
     top, bottom = _cut(rows, 24, task // across, down), _cut(rows, 24, task // across + 1, down)
@@ -102,16 +106,16 @@ def _task(task: int, grid: Any, a: Any, b: Any, c: Any, offsets: Any, addend: in
         out = (address(start_of(c)) + offsets[2] + top * c_row + left * _ITEM, c_row // _ITEM)
         old = addend + left * _ITEM if addend > ADD else addend
         sizes = (bottom - top, right - left, a.shape[-1], deepest)
-        _rectangle((*sizes, *left_operand, *right_operand, *out, old, scratch))
+        _rectangle((*sizes, *left_operand, *right_operand, *out, old, scratch, job, top, left))
 
 
 @functools.partial(parallel, any_layout=True)
 def _product(
-    start: int, stop: int, thread: int, grid: Any, a: Any, b: Any, bias: Any, c: Any, adds: bool, scratch: Any
+    start: int, stop: int, thread: int, grid: Any, a: Any, b: Any, bias: Any, c: Any, adds: bool, scratch: Any, job: int
 ) -> None:
     addend = address(start_of(bias)) if bias.size else ADD * adds
     for task in range(start, stop):
-        _task(task, grid, a, b, c, (0, 0, 0), addend, address(start_of(scratch) + thread * _SCRATCH))
+        _task(task, grid, a, b, c, (0, 0, 0), addend, address(start_of(scratch) + thread * _SCRATCH), job)
 
 
 @functools.partial(parallel, any_layout=True)
@@ -120,7 +124,7 @@ def _products(start: int, stop: int, thread: int, grid: Any, a: Any, b: Any, c: 
         matrix, task = divmod(number, grid[0] * grid[1])
         i, j = divmod(matrix, c.shape[1])
         offsets = (i * a.strides[0] + j * a.strides[1], i * b.strides[0] + j * b.strides[1], matrix * c.strides[1])
-        _task(task, grid, a, b, c, offsets, 0, address(start_of(scratch) + thread * _SCRATCH))
+        _task(task, grid, a, b, c, offsets, 0, address(start_of(scratch) + thread * _SCRATCH), 0)
 
 
 @functools.partial(parallel, any_layout=True)
@@ -148,7 +152,12 @@ def _grid(rows: int, columns: int, terms: int, threads: int) -> tuple[int, int]:
 
 
 def product(
-    a: np.ndarray, b: np.ndarray, bias: np.ndarray | None = None, into: np.ndarray | None = None, adds: bool = False
+    a: np.ndarray,
+    b: np.ndarray,
+    bias: np.ndarray | None = None,
+    into: np.ndarray | None = None,
+    adds: bool = False,
+    epilogue: Epilogue | None = None,
 ) -> np.ndarray:
     """a @ b + bias, for float32 matrices of any strides whose shapes fit. With `adds`, it is added to `into` instead.
 
@@ -166,7 +175,8 @@ def product(
         return dense_copy(product(b.T, a.T).T, c)  # Transposing the small matrices costs less.
     grid = (1, 1) if work < 2 * _SMALLEST_TASK else _grid(rows, columns, terms, thread_count())
     scratch = np.empty(thread_slots() * _SCRATCH, np.float32)
-    _product(grid[0] * grid[1], work, grid, a, b, _NO_BIAS if bias is None else bias, c, adds, scratch)
+    job = epilogue.over(c, columns) if epilogue and into is None else 0
+    _product(grid[0] * grid[1], work, grid, a, b, _NO_BIAS if bias is None else bias, c, adds, scratch, job)
     return c
 
 

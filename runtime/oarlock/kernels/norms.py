@@ -10,6 +10,7 @@ import numpy as np
 from numpy import ascontiguousarray
 
 from . import channel_norms, row_norms
+from .epilogues import Epilogue
 
 _FLOAT32 = np.dtype(np.float32)
 
@@ -23,20 +24,34 @@ def _serves(x: np.ndarray, groups: Any, *vectors: np.ndarray | None) -> bool:
 
 
 def standardize(
-    x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None = None, *, groups: Any, by_products: Any = None
+    x: np.ndarray,
+    weight: np.ndarray,
+    bias: np.ndarray | None = None,
+    *,
+    groups: Any,
+    by_products: Any = None,
+    epilogue: Epilogue | None = None,
 ) -> np.ndarray | None:
     family = row_norms if len(groups.view) == 2 else channel_norms
     if not _serves(x, groups, weight, bias) or (family is channel_norms and not channel_norms.pays(groups)):
         return None
     bias = np.zeros(len(weight), _FLOAT32) if bias is None else ascontiguousarray(bias)
-    y, statistics = family.forward(x, ascontiguousarray(weight), bias, groups)
+    y, statistics = family.forward(x, ascontiguousarray(weight), bias, groups, epilogue)
     if by_products is not None:
         by_products["statistics"] = statistics
     return y
 
 
 def standardize_backward(
-    wanted: Sequence[bool], into: Sequence[Any], dy: np.ndarray, x: Any, weight: Any, groups: Any, by_products: Any
+    wanted: Sequence[bool],
+    into: Sequence[Any],
+    dy: np.ndarray,
+    x: Any,
+    weight: Any,
+    groups: Any,
+    by_products: Any,
+    *,
+    epilogue: Epilogue | None = None,
 ) -> tuple[Any, ...] | None:
     if x is None:  # Only the bias wants a gradient, which is a plain sum.
         return None
@@ -45,7 +60,7 @@ def standardize_backward(
     dw = np.empty(count, _FLOAT32) if into[1] is None else into[1]
     db = np.empty(count, _FLOAT32) if len(into) < 3 or into[2] is None else into[2]
     family = row_norms if len(groups.view) == 2 else channel_norms
-    return family.backward(dy, x, weight, groups, by_products["statistics"], wanted[0], dw, db), dw, db
+    return family.backward(dy, x, weight, groups, by_products["statistics"], wanted[0], dw, db, epilogue), dw, db
 
 
 def running_moments(
@@ -82,11 +97,18 @@ def row_factors(by_products: Any) -> np.ndarray:
 
 
 def rescale(
-    x: np.ndarray, centre: np.ndarray, scale: np.ndarray, shift: Any = None, *, groups: Any, by_products: Any = None
+    x: np.ndarray,
+    centre: np.ndarray,
+    scale: np.ndarray,
+    shift: Any = None,
+    *,
+    groups: Any,
+    by_products: Any = None,
+    epilogue: Epilogue | None = None,
 ) -> np.ndarray | None:
     if not _serves(x, groups, centre, scale, shift):
         return None
-    y, plan = channel_norms.rescale(x, centre, scale, shift, groups)
+    y, plan = channel_norms.rescale(x, centre, scale, shift, groups, epilogue)
     if by_products is not None:
         by_products["plan"] = plan
     return y

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .channels import F32, sums_of_run
+from .epilogues import Epilogue, finish
 from .memory import empty
 from .native import data_of, prefetch
 from .simd import first_lanes, lanes, load, spread, store, total, where
@@ -23,7 +24,7 @@ _AHEAD = 1 << 9  # Elements. Memory would stand idle while a row is gone over ag
 
 @parallel
 def _normalize(start: int, stop: int, _thread: int, width: int, epsilon: float, centred: bool, arrays: Any) -> None:
-    x, weight, bias, y, kept = arrays
+    x, weight, bias, y, kept, job = arrays
     w, b = data_of(weight, F32), data_of(bias, F32)
     for row in range(start, stop):
         p, out, own = data_of(x, F32) + row * width, data_of(y, F32) + row * width, data_of(kept, F32) + 3 * row
@@ -39,19 +40,23 @@ def _normalize(start: int, stop: int, _thread: int, width: int, epsilon: float, 
             prefetch(p + (at + width + _AHEAD))
             standard = (load(p + at, count) - centre) * factor + shift
             store(out + at, standard * load(w + at, count) + load(b + at, count), count)
+        finish(job, width, row, 0, 1, width)
 
 
-def forward(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, groups: Any) -> tuple[np.ndarray, np.ndarray]:
+def forward(
+    x: np.ndarray, weight: np.ndarray, bias: np.ndarray, groups: Any, epilogue: Epilogue | None
+) -> tuple[np.ndarray, np.ndarray]:
     """The result, and what `backward` needs."""
     rows, width = groups.view
     x, y, kept = np.ascontiguousarray(x), empty(x.shape, x.dtype), np.empty((rows, 3), x.dtype)
-    _normalize(rows, 2 * x.size, width, groups.epsilon, groups.centred, (id(x), id(weight), id(bias), id(y), id(kept)))
+    arrays = id(x), id(weight), id(bias), id(y), id(kept), epilogue.over(y, width) if epilogue else 0
+    _normalize(rows, 2 * x.size, width, groups.epsilon, groups.centred, arrays)
     return y, kept
 
 
 @parallel
 def _differentiate(start: int, stop: int, _thread: int, sizes: Any, centred: bool, arrays: Any) -> None:
-    (rows, width, bands), (dy, x, weight, kept, dx, sums) = sizes, arrays
+    (rows, width, bands), (dy, x, weight, kept, dx, sums, job) = sizes, arrays
     w = data_of(weight, F32)
     zero = spread(0, w)
     for band in range(start, stop):
@@ -81,17 +86,26 @@ def _differentiate(start: int, stop: int, _thread: int, sizes: Any, centred: boo
                 prefetch(q + (at + width + _AHEAD))
                 value = load(q + at, count) * load(w + at, count) - ((load(p + at, count) - centre) * slope + offset)
                 store(out + at, value * factor, count)
+            finish(job, width, row, 0, 1, width)
 
 
 def backward(
-    dy: np.ndarray, x: np.ndarray, weight: np.ndarray, groups: Any, kept: np.ndarray, wants_dx: bool, dw: Any, db: Any
+    dy: np.ndarray,
+    x: np.ndarray,
+    weight: np.ndarray,
+    groups: Any,
+    kept: np.ndarray,
+    wants_dx: bool,
+    dw: Any,
+    db: Any,
+    epilogue: Epilogue | None,
 ) -> np.ndarray | None:
     """Fills `dw` and `db`, and returns the gradient of `x` if that is wanted."""
     rows, width = groups.view
     bands = min(max(rows // _BAND, _FEWEST_BANDS), _MOST_BANDS, rows)
     dx, sums = empty(x.shape, x.dtype), empty((bands, 2, width), x.dtype)
     dy, x = np.ascontiguousarray(dy), np.ascontiguousarray(x)
-    arrays = id(dy), id(x), id(weight), id(kept), id(dx), id(sums)
+    arrays = id(dy), id(x), id(weight), id(kept), id(dx), id(sums), epilogue.over(dx, width) if epilogue else 0
     _differentiate(bands, 4 * x.size, (rows, width, bands), groups.centred, arrays)
     dw[:], db[:] = np.add.reduce(sums)
     return dx if wants_dx else None

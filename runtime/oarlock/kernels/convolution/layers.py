@@ -15,6 +15,7 @@ import numpy as np
 from ...core.graph import Shape
 from .. import gemm, memory
 from ..dense import sum_rows
+from ..epilogues import Epilogue
 from ..threads import thread_slots
 from . import plans, workspace
 from .copies import MOST_AXES, Packing, channels_last
@@ -79,23 +80,32 @@ class Layer:
             x = self._source.view_of(np.repeat(channels_last(x), self._copies))
         return self._source.dense(x) if plan.margins is None else channels_last(x, plan.margins)
 
-    def forward(self, x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None) -> np.ndarray | None:
+    def forward(
+        self, x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None, epilogue: Epilogue | None
+    ) -> np.ndarray | None:
         plan, packing = self._forward
         packed = packing(weight)
         if packed[0] and plan.skips_padding:
             return None
         source, y, bias = self._read(x, plan), self.y.empty(), None if bias is None else bias.ravel()
-        plan.run(id(source), 0 if bias is None else id(bias), id(y), id(packed))
+        plan.run(
+            id(source),
+            0 if bias is None else id(bias),
+            id(y),
+            id(packed),
+            epilogue.over(y, y.shape[1]) if epilogue else 0,
+        )
         return y
 
-    def input_gradient(self, pull: np.ndarray, weight: np.ndarray) -> np.ndarray | None:
+    def input_gradient(self, pull: np.ndarray, weight: np.ndarray, epilogue: Epilogue | None) -> np.ndarray | None:
         plan, packing = self._transposed
         packed = packing(weight)
         if packed[0] and plan.margins is not None:  # In this direction, the reference has no padding.
             return None
         source = self.y.dense(pull) if plan.margins is None else channels_last(pull, plan.margins)
         dx = self._source.empty()
-        plan.run(id(source), 0, id(dx), id(packed))
+        job = epilogue.over(dx, dx.shape[1]) if epilogue and self._copies == 1 else 0
+        plan.run(id(source), 0, id(dx), id(packed), job)
         if self._copies > 1:
             return self.x.view_of(functools.reduce(np.add, channels_last(dx).reshape(-1, self._copies).T))
         return dx
@@ -109,7 +119,7 @@ class Layer:
         plan = self._gradient
         parts = result if plan.header.parts == 1 else np.empty((plan.header.parts, result.size), _FLOAT)
         source, pull, sums = self._read(x, plan), self.y.dense(pull), workspace.new(thread_slots() * plan.header.c_size)
-        plan.run(id(source), id(pull), id(parts), id(sums))
+        plan.run(id(source), id(pull), id(parts), id(sums), 0)
         if sums[0] and plan.skips_padding:
             return None
         if parts is not result:

@@ -36,7 +36,7 @@ class Problem(NamedTuple):
 
 
 class Plan(NamedTuple):
-    run: Callable[[int, int, int, int], None]  # The loop of `programs`, bound to `program`.
+    run: Callable[[int, int, int, int, int], None]  # The loop of `programs`, bound to `program`.
     program: np.ndarray
     header: Header
     margins: Margins | None  # Zeros to put around the source first.
@@ -151,8 +151,9 @@ def for_sweep(problem: Problem, is_transposed: bool) -> tuple[Plan, Packing]:
         following = i * targets if fetches_target else (i + 1) % layout.slices * size
         slices.append(Slice(kind, *operands, i * share, following, cut.columns, cut.top > 0))
     ahead = _following(blocks.sources) + _reach(walk, count), _following(blocks.targets) * fetches_target
+    pixels = np.diff(blocks.targets // layout.target_pixel, append=math.prod(axis.targets for axis in axes))
     header = Header(
-        _add_blocks(writer, blocks.kinds, blocks.sources, 0, blocks.targets, *ahead),
+        _add_blocks(writer, blocks.kinds, blocks.sources, 0, blocks.targets, *ahead, pixels),
         count,
         count,
         writer.add(slices),
@@ -161,6 +162,7 @@ def for_sweep(problem: Problem, is_transposed: bool) -> tuple[Plan, Packing]:
         _add_calls(writer, layout, blocks.pieces, walk.sweep_call),
         *_paces(layout, _meetings(axes) / count * layout.depth, share, other),
         fetches_target,
+        layout.target_pixel,
     )
     packing = Packing.of(layout, tap_order(axes), is_transposed and not layout.is_depthwise)
     return _plan(writer, header, axes, layout, margins), packing

@@ -15,6 +15,7 @@ import numpy as np
 from oarlock_comm.jit import Lazy, intrinsic
 
 from .. import simd
+from ..epilogues import finish
 from ..native import address, data_of
 from ..packing import pack
 from ..threads import parallel
@@ -36,9 +37,9 @@ class Header(NamedTuple):
     a_pace: int  # Bytes of A to prefetch for each term of a tile.
     other_pace: int  # The same for B, or for C.
     other_is_c: int
+    c_row: int
     # For a weight's gradient, whose C is a thread's own, and is transposed into the result for its part in the end.
     c_size: int = 0
-    c_row: int = 0
     taps: int = 0
     result_size: int = 0
     result_row: int = 0
@@ -51,6 +52,7 @@ class Block(NamedTuple):
     c: int
     a_ahead: int
     other_ahead: int
+    pixels: int = 0  # Of the result, which follow each other in memory.
 
 
 class Slice(NamedTuple):
@@ -119,7 +121,15 @@ def read(_typing: Any, record: Any, start: Any) -> Any:
 
 def _runner(multiply: Any) -> Lazy:
     def _convolve(
-        start: int, stop: int, thread: int, program: int, source: int, operand: int, result: int, workspace: int
+        start: int,
+        stop: int,
+        thread: int,
+        program: int,
+        source: int,
+        operand: int,
+        result: int,
+        workspace: int,
+        job: int,
     ) -> None:
         """Arrays come as ids. The workspace holds B and `operand` is the bias or 0, or it holds C and that is B."""
         words = data_of(program, WORD)
@@ -151,6 +161,8 @@ def _runner(multiply: Any) -> Lazy:
                             addend,
                             (a_ahead + a_lead, header.a_pace, other_ahead + other_lead, header.other_pace),
                         )
+                    if job and number == first + header.series_length - 1:
+                        finish(job, header.c_row, block.c // header.c_row, cut.c, block.pixels, cut.columns)
                 if header.c_size:
                     # A value of B that is not finite shows in every channel, so the taps of the first will do.
                     note_unless_finite(workspace, c, header.taps, header.c_row, cut.columns)
