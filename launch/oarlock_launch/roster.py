@@ -80,7 +80,9 @@ class Roster:
         return ranks if len(ranks) < len(self.ranks) else []
 
     def deserters(self) -> list[Rank]:
-        return [rank for rank in self.absent() if rank.is_done or rank.has_exited]
+        """Those that have ended while others need them to connect."""
+        needed = self.absent() or [rank for rank in self.ranks if rank.is_connecting]
+        return [rank for rank in needed if rank.is_done or rank.has_exited]
 
     def gather(self, rank: Rank, now: float, is_import: bool) -> None:
         """Ranks wait here for each other, because inside MPI's start they would be deaf to signals.
