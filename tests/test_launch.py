@@ -157,6 +157,12 @@ def test_lines_stay_whole_and_say_their_rank(launch, tmp_path):
         assert sorted((logs / f"rank-{rank}.log").read_text().splitlines()) == sorted([*expected, "to stderr"])
 
 
+def test_a_launcher_without_input_and_output(tmp_path):
+    script = write_script(tmp_path, "import sys; print(repr(sys.stdin.read()))", "")
+    job = run("sh", "-c", '"$@" <&- >&- 2>&-', "sh", LAUNCH, "--nproc", 2, "--log-dir", tmp_path, script)
+    assert job.returncode == 0 and (tmp_path / "rank-0.log").read_text() == "''\n"
+
+
 def test_one_host_talks_on_loopback_only(launch):
     body = """
         import psutil

@@ -146,7 +146,15 @@ def _requested_hosts(parser: argparse.ArgumentParser, options: argparse.Namespac
     return [cluster.THIS_HOST]
 
 
+def _fill_standard_descriptors() -> None:
+    """One that was closed would go to a socket or a log, and the ranks' output with it."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
+    _fill_standard_descriptors()
     parser = _parser()
     ours, command = _split(parser, sys.argv[1:] if argv is None else argv)
     options, unknown = parser.parse_known_args(ours)

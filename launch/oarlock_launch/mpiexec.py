@@ -57,7 +57,7 @@ class Starter:
 
     def __init__(self, program: str, cluster: Cluster, job: dict[str, object], environment: Mapping[str, str]) -> None:
         self._cluster, self._environment = cluster, environment
-        self.input = os.open(os.devnull, os.O_RDONLY) if sys.stdin is None else os.dup(0)
+        self.input = os.dup(0)
         self.remarks: deque[str] = deque(maxlen=_MOST_REMARKS)  # What they all printed.
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._unfinished: dict[str, bytes] = {}  # For those whose output is still open.
