@@ -13,13 +13,14 @@ from collections import defaultdict
 from pathlib import Path
 
 import chart
+import compiled_bars
 import products
-from jobs import Figures, compile_sources, print_table, run_job, verdict
+from jobs import STATIC, Figures, compile_sources, print_table, run_job, verdict
 from workloads import MESSAGE_BYTES, WORKLOADS
 
 from oarlock_launch.cores import share_of_cores
 
-FRAMEWORKS = ("oarlock", "torch", "torch.compile", "paddle")
+FRAMEWORKS = ("oarlock", STATIC, "torch", "torch.compile", "paddle")
 FIRST_STEP = "tiny's first step"
 # How many times faster than eager PyTorch oarlock must be with 2 ranks. All else must not be slower.
 BARS = {"tiny": 6, "mlp": 2.3, "resnet": 1.6, "gpt": 1.2, FIRST_STEP: 5}
@@ -40,7 +41,7 @@ def race(options: argparse.Namespace) -> Results:
     for round_number in range(options.rounds):
         for names in jobs:
             for who in options.frameworks:
-                if who == "torch.compile" and names is messages:
+                if who in (STATIC, "torch.compile") and names is messages:
                     continue
                 job = run_job(who, names, options.nproc, options.peers, BENCHMARK_DEVICE=options.device)
                 for name, figures in job.items():
@@ -63,7 +64,7 @@ def speed_up(row: dict[str, Figures], peer: str = "torch") -> float | None:
 
 
 def report_times(results: Results, options: argparse.Namespace) -> bool:
-    peers, rows, all_met = [who for who in options.frameworks if who != "oarlock"], [], True
+    peers, rows, all_met = [who for who in options.frameworks if who not in ("oarlock", STATIC)], [], True
     for name, row in results.items():
         cells = [f"{row[who]['seconds'] * 1e3:.4g}" if who in row else "" for who in options.frameworks]
         cells += [f"{ratio:.2f}x" if (ratio := speed_up(row, peer)) else "" for peer in peers]
@@ -122,6 +123,10 @@ def main() -> int:
     compile_sources()
     results = race(options)
     bars = [report_times(results, options), options.device != "cpu" or report_resources(results, options)]
+    if STATIC in options.frameworks and options.device == "cpu":
+        bars.append(compiled_bars.report_steps(results, options))
+        if "torch.compile" in options.frameworks:
+            bars.append(compiled_bars.report_compiling([name for name in results if name in WORKLOADS], options))
     if options.chart:
         ratios = {name: speed_up(row) for name, row in results.items() if name in WORKLOADS}
         options.chart.write_text(chart.draw(ratios, options.nproc))

@@ -17,6 +17,7 @@ from oarlock_launch.cores import THREAD_VARIABLES, share_of_cores
 
 HERE = Path(__file__).resolve().parent
 JOB_SECONDS = 900
+STATIC = "oarlock.static"  # The model and its loss inside `to_static`.
 
 Figures = dict[str, float]  # See `workloads.serve`.
 
@@ -28,9 +29,9 @@ def free_port() -> str:
 
 
 def command_for(framework: str, ranks: int, peers: str, folder: str) -> list[str]:
-    if framework == "oarlock" and ranks == 1:
+    if framework in ("oarlock", STATIC) and ranks == 1:
         return [sys.executable, str(HERE / "paddle_api_rank.py")]
-    if framework == "oarlock":
+    if framework in ("oarlock", STATIC):
         return [str(Path(sys.executable).with_name("launch")), "--nproc", str(ranks), str(HERE / "paddle_api_rank.py")]
     if framework == "paddle":
         options = ["--host", "127.0.0.1", "--nproc_per_node", str(ranks), "--log_dir", folder]

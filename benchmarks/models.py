@@ -10,6 +10,7 @@ from workloads import WORKLOADS
 
 HIDDEN_WIDTHS = {"tiny": [64, 64, 64], "mlp": [1024, 1024]}
 TEXT_WIDTH, GPT_BLOCKS, GPT_HEADS = 256, 4, 4
+MATHS_BLOCKS = 4
 # MobileNetV2's stages: expansion, channels, blocks, and the first block's stride.
 MOBILE_STAGES = [
     (1, 16, 1, 1),
@@ -33,6 +34,7 @@ class Kit(NamedTuple):
     lstm: Callable[..., Any]  # (inputs, width, layers), on [batch, steps, inputs]
     causal_attention: Callable[..., Any]  # On [batch, tokens, heads, width].
     arange: Callable[[int], Any]
+    parameter: Callable[[int, float], Any]  # (length, value)
 
 
 def build(name: str, kit: Kit) -> Any:
@@ -40,9 +42,27 @@ def build(name: str, kit: Kit) -> Any:
     if name in HIDDEN_WIDTHS:
         pairs = itertools.pairwise([*workload.sample, *HIDDEN_WIDTHS[name], workload.classes])
         return kit.nn.Sequential(*[layer for pair in pairs for layer in (kit.nn.Linear(*pair), kit.nn.ReLU())][:-1])
+    if name == "maths":
+        return maths(kit, *workload.sample, workload.classes)
     if name.startswith("gpt"):
         return gpt(kit, workload.sample[0], workload.classes)
     return {"resnet": resnet8, "resnet18": resnet18, "mobilenet": mobilenet, "lstm": lstm}[name](kit, workload.classes)
+
+
+def maths(kit: Kit, width: int, classes: int) -> Any:
+    """Normalisation, GELU and a gate, written out in elementwise ops."""
+
+    class Block(kit.base):
+        def __init__(self) -> None:
+            super().__init__()
+            self.gain, self.shift, self.gate = (kit.parameter(width, value) for value in (1.0, 0.0, 0.5))
+
+        def forward(self, x: Any) -> Any:
+            h = x * ((x * x).mean(-1, keepdim=True) + 1e-6).rsqrt() * self.gain + self.shift
+            h = 0.5 * h * (1 + (0.7978846 * (h + 0.044715 * h * h * h)).tanh())
+            return x + h / (1 + (-x * self.gate).exp())
+
+    return kit.nn.Sequential(*[Block() for _ in range(MATHS_BLOCKS)], kit.nn.Linear(width, classes))
 
 
 def normalised(kit: Kit, inputs: int, outputs: int, size: int, stride: int = 1, groups: int = 1) -> Any:

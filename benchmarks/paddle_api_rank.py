@@ -12,7 +12,8 @@ from typing import Any
 import models
 import workloads
 
-paddle = importlib.import_module(os.environ.get("BENCHMARK_FRAMEWORK", "oarlock"))
+FRAMEWORK, _, MODE = os.environ.get("BENCHMARK_FRAMEWORK", "oarlock").partition(".")
+paddle = importlib.import_module(FRAMEWORK)
 nn, dist = paddle.nn, paddle.distributed
 KIT = models.Kit(
     nn,
@@ -23,17 +24,30 @@ KIT = models.Kit(
     nn.LSTM,
     lambda *parts: nn.functional.scaled_dot_product_attention(*parts, is_causal=True),
     paddle.arange,
+    lambda length, value: paddle.create_parameter(
+        [length], "float32", default_initializer=nn.initializer.Constant(value)
+    ),
 )
 
 
+class WithLoss(nn.Layer):
+    def __init__(self, net: Any) -> None:
+        super().__init__()
+        self.net = net
+
+    def forward(self, x: Any, y: Any) -> Any:
+        return nn.functional.cross_entropy(self.net(x), y)
+
+
 def trainer(name: str) -> Callable[[], None]:
-    model = paddle.DataParallel(models.build(name, KIT))
+    net, is_static = models.build(name, KIT), MODE == "static"
+    model = paddle.DataParallel(paddle.jit.to_static(WithLoss(net), full_graph=True) if is_static else net)
     optimizer = paddle.optimizer.AdamW(1e-3, parameters=model.parameters())
     data = itertools.cycle([tuple(map(paddle.to_tensor, batch)) for batch in workloads.batches(name, dist.get_rank())])
 
     def step() -> None:
         x, y = next(data)
-        nn.functional.cross_entropy(model(x), y).backward()
+        (model(x, y) if is_static else nn.functional.cross_entropy(model(x), y)).backward()
         optimizer.step()
         optimizer.clear_grad()
 

@@ -38,6 +38,7 @@ KIT = models.Kit(
     functools.partial(nn.LSTM, batch_first=True),
     causal_attention,
     functools.partial(torch.arange, device=DEVICE),
+    lambda length, value: nn.Parameter(torch.full([length], value)),
 )
 
 

@@ -31,6 +31,7 @@ WORKLOADS = {
     "mobilenet": Workload(8, (3, 224, 224), 1000, 4),
     "lstm": Workload(32, (64,), 512, 10, is_text=True),
     "gpt1024": Workload(2, (1024,), 512, 4, is_text=True),
+    "maths": Workload(256, (512,), 10, 50),
 }
 MESSAGE_BYTES = {"all_reduce 4 KB": 4 << 10, "all_reduce 1 MB": 1 << 20, "all_reduce 25 MB": 25 << 20}
 ON_GPU = os.environ.get("BENCHMARK_DEVICE") == "gpu"
