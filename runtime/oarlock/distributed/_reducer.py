@@ -24,6 +24,7 @@ from ..core.leaf import Leaf
 from ..core.place import Array, namespace_of
 from ..core.tensor import Tensor
 from ._bucket_plan import assign_buckets
+from ._drift import Drift
 from ._loss_scaling import gain_of
 from ._replicas import require_agreement
 from ._statistics import Statistics
@@ -62,6 +63,7 @@ class Reducer:
         self._usage = Usage(self._paths, group.ranks)
         self._all_used = np.full(len(parameters), USED, np.uint8)
         self._statistics = Statistics(self._parameters)
+        self._drift = Drift(self._channel, self._name)
         self._updates = 0
 
         # The layout. Parameters that have never been trainable stay out of it.
@@ -134,6 +136,7 @@ class Reducer:
         self._buckets, self._members = buckets, members
         self._bucket_of = {leaf: number for number, bucket in enumerate(members) for leaf in bucket}
         self._outside = [index for index in owned if index not in chosen]
+        self._drift.watch([(self._paths[index], self._parameters[index]) for index in inside])
         return buckets
 
     def _describe(self, index: int, is_trainable: bool) -> str:
@@ -162,6 +165,7 @@ class Reducer:
                 self._forwards.append(scope)
                 syncs = syncs or not scope.local
         if not (self.syncs if syncs is None else syncs):
+            self._drift.note_local_pass()
             return
         buckets = self._buckets
         if buckets is None or (self._outside and any(self._needs_place(index, leaves) for index in self._outside)):
@@ -220,6 +224,9 @@ class Reducer:
         self._untouched = {}
         if not self.allow_unused:
             self._usage.require_steady(table)
+        self._drift.passes_left -= 1
+        if not self._drift.passes_left:
+            self._drift.check()
 
     def _statuses(self) -> np.ndarray:
         statuses = [USED if leaf.unsynced and leaf.watcher is self else IDLE for leaf in self._leaves]
