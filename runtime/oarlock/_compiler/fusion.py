@@ -40,7 +40,9 @@ def _loop_step(group: Sequence[Step], inputs: list[Value], numbers: Mapping[Valu
     outputs = [step.outputs[0] for step in sorted(group, key=lambda step: step.reduces) if step.outputs[0] in shared]
     loop = Loop(group[0].domain, body, inputs, outputs, [known[value] for value in outputs])
     name = f"loop({', '.join(step.name for step in group)})"
-    return Step(tuple(inputs), tuple(outputs), loop, name, domain=loop.shape, into=(None,) * len(outputs))
+    step = Step(tuple(inputs), tuple(outputs), loop, name, domain=loop.shape, instruction=loop.instruction)
+    step.into = (None,) * len(outputs)
+    return step
 
 
 def fused(groups: Sequence[Sequence[Step]], results: Collection[Value], constants: Mapping[Value, Array]) -> list[Step]:

@@ -6,22 +6,20 @@ shapes alone, and each has its own partial sums, so the bits of a result do not 
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from oarlock_comm.jit import c_function
-
 from ..core.dtypes import bool_, float32
 from ..core.graph import Shape
 from ..core.ir import Value
 from ..core.memory import empty
-from ..kernels.epilogues import array_in
+from ..kernels.epilogues import JOB_OFFSET, array_in
 from ..kernels.native import address, call_address, on_stack
 from ..kernels.sweeps import merged_axes
+from ..kernels.tapes import Instruction, entry_of
 from ..kernels.threads import parallel
 from .formulas import Body, Lane, Total
 from .routines import DENSE, SPREAD, SUM_OF_COLUMN, SUM_OF_ROW, Access, routine_for
@@ -37,7 +35,7 @@ FINISHER, ROUTINE, ARRAYS, NUMBERS, IS_FLAT, STEPS = range(6)
 _one_list = on_stack(MOST_ARRAYS)
 
 
-def _rectangle(job: int, columns: int, top: int, left: int, height: int, width: int) -> None:
+def _rectangle(job: int, columns: int, top: int, left: int, height: int, width: int) -> bool:
     """See `epilogues.finish`."""
     words, starts, steps = array_in(job, 0), _one_list(0), _one_list(0)
     count = words[ARRAYS]
@@ -48,11 +46,7 @@ def _rectangle(job: int, columns: int, top: int, left: int, height: int, width: 
     if words[IS_FLAT] and width == columns:
         height, width = 1, height * width
     call_address(words[ROUTINE], (height, width, address(starts), address(steps), words[NUMBERS]))
-
-
-@functools.cache
-def _finisher() -> int:
-    return c_function(_rectangle)
+    return True
 
 
 @parallel
@@ -163,7 +157,13 @@ class _Plan:
             self.sums.append(_Sum(partial, parts, self._kept(total, order), total.divisor, shape))
 
         is_flat = rows == 1 and not outer
-        words = [_finisher(), routine_for(loop.statements, tuple(accesses)), len(accesses), loop.numbers.ctypes.data, is_flat]
+        words = [
+            entry_of(_rectangle),
+            routine_for(loop.statements, tuple(accesses)),
+            len(accesses),
+            loop.numbers.ctypes.data,
+            is_flat,
+        ]
         words += [own[axis] for axis in (-2, -1) for own in inside] + [len(grid), rows, columns, height, width]
         for axis in reversed(range(len(grid))):
             words += [grid[axis], *(own[axis] for own in between)]
@@ -232,6 +232,15 @@ class Loop:
             plan = self._plans[key] = _Plan(self, arrays)
         return plan
 
+    def instruction(self, outputs: Sequence[Value], inputs: Sequence[Value]) -> Instruction | None:
+        plan = None if self.totals else self.plan_for([np.empty(*value.spec) for value in inputs])
+        if plan is None or plan.columns is None:
+            return None
+        columns = plan.columns or outputs[0].size
+        return Instruction(
+            _rectangle, ([plan.words, *inputs, *outputs], columns, 0, 0, outputs[0].size // columns, columns)
+        )
+
     def __call__(self, *arrays: np.ndarray, into: Sequence[np.ndarray | None]) -> list[np.ndarray]:
         """`into` has an entry for each output: None, or memory that it may take if the layout suits."""
         plan, inputs = self.plan_for(arrays), list(arrays)
@@ -241,7 +250,7 @@ class Loop:
         outputs = _outputs(plan, into)
         partials = [np.zeros(each.partial) for each in plan.sums] if plan.sums else ()
         job = (plan.words, *inputs, *outputs, *partials)
-        _tiles(plan.tasks, self._work, id(job))
+        _tiles(plan.tasks, self._work, id(job) + JOB_OFFSET)
         return outputs + list(map(_Sum.of, plan.sums, partials)) if partials else outputs
 
 
@@ -271,7 +280,7 @@ class Pending:
             return 0
         outputs = _outputs(plan, [result if overwrites else None for overwrites in self._overwrites])
         self._result, self._job = result, (plan.words, result, *self._others, *outputs)
-        return id(self._job)
+        return id(self._job) + JOB_OFFSET
 
     def outputs(self, result: np.ndarray) -> Sequence[np.ndarray]:
         """Given what the kernel returned."""

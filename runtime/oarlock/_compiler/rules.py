@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -16,6 +17,7 @@ from ..core.op_node import OpNode, join_graph
 from ..core.op_plan import LEFTOVER, NOTHING, TENSOR, VALUE, Plan
 from ..core.place import Array
 from ..core.tensor import wrap
+from ..kernels.tapes import Instruction
 from .formulas import Body, Lane, vector_formula
 from .steps import Step, are_plain, takes_epilogue
 
@@ -112,6 +114,13 @@ class _Gradients:
         found = self._plan.rules[0].kernel(into[0], *self._pick(arrays + self._fixed))  # type: ignore[misc]
         return self._checked([found], arrays, into)
 
+    def instruction(self, kernel: Any, outputs: Sequence[Value], inputs: Sequence[Value]) -> Instruction | None:
+        by_position = dict(zip(self._positions, outputs, strict=True))
+        for_all = [by_position.get(position) for position in range(len(self._call.inputs))]
+        results = for_all if kernel is self._call.op.backward_kernel else outputs[0]
+        found: Instruction | None = kernel.instruction(results, *self._pick((*inputs, *self._fixed)))
+        return found
+
     def _checked(self, results: list[Any], arrays: Sequence[Any], into: Sequence[Any]) -> list[Array]:
         for result, spec in zip(results, self._specs):  # noqa: B905
             if result is None or result is arrays[0] or (result.shape, result.dtype) != spec:
@@ -129,10 +138,12 @@ def gradient_step(call: Call, plan: Plan, pulls: Sequence[Value], by_products: V
     )
     if not (kernels.enabled and are_plain((*call.inputs, *call.outputs))):
         return step
+    kernel = None
     if op.backward_kernel is not None and (by_products is not None or not op._leaves_by_products):
+        kernel = op.backward_kernel
         gradients.bind(plan.backward_reads)
         step.run = gradients.by_backward_kernel
-        step.takes_epilogue = plan.wanted[0] and takes_epilogue(op.backward_kernel)
+        step.takes_epilogue = plan.wanted[0] and takes_epilogue(kernel)
     elif len(plan.routes) == len(pulls) == 1 and plan.routes[0][1] is not None:
         _, kernel, reads, _ = plan.routes[0]
         gradients.bind(
@@ -146,4 +157,6 @@ def gradient_step(call: Call, plan: Plan, pulls: Sequence[Value], by_products: V
                 return formula(body, lanes[::-1])
 
             step.with_formula(saved_first)
+    if hasattr(kernel, "instruction"):
+        step.instruction = functools.partial(gradients.instruction, kernel)
     return step

@@ -9,19 +9,23 @@ import collections
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from ..core.ir import Value
 from ..core.place import Array
 from .buffers import last_uses
 from .loops import Pending
-from .steps import Step
+from .steps import Step, is_placeholder
+from .tapes import Tape, play, stretches
 
 
 class _Writer:
     def __init__(self, constants: Mapping[Value, Array]) -> None:
         self._constants = constants
         self._numbers: dict[Value, int] = {}
-        self._namespace: dict[str, Any] = {"Pending": Pending}
+        self._namespace: dict[str, Any] = {"Pending": Pending, "empty": np.empty, "play": play}
         self._lines: list[str] = []
+        self._indent = " " * 4
 
     def bound(self, thing: Any) -> str:
         name = f"g{len(self._namespace)}"
@@ -39,7 +43,7 @@ class _Writer:
         return "".join(f"{self.name(value)}, " for value in values)
 
     def line(self, text: str) -> None:
-        self._lines.append(f"    {text}\n")
+        self._lines.append(f"{self._indent}{text}\n")
 
     def assign(self, outputs: Sequence[Value], expression: str) -> None:
         if len(outputs) == 1:
@@ -54,23 +58,55 @@ class _Writer:
         for value, index in last_uses(steps).items():
             if value not in lasting:
                 dead[index].append(value)
-        for index, step in enumerate(steps):
-            if step.delivers is not None:
-                self.line(f"yield {step.delivers:d}, {self.name(step.inputs[0] if step.inputs else None)}")
-            elif step.is_epilogue:
-                self.line(f"({self.names(step.outputs)}) = pending.outputs({self.name(step.inputs[0])})")
-                self.line("del pending")
-            else:
-                keywords = "" if step.into is None else f"into=({self.names(step.into)}), "
-                if index + 1 < len(steps) and (loop := steps[index + 1]).is_epilogue:
-                    overwrites = self.bound([offer is not None for offer in loop.into or ()])
-                    self.line(
-                        f"pending = Pending({self.bound(loop.run)}, ({self.names(loop.inputs[1:])}), {overwrites})"
-                    )
-                    keywords += "epilogue=pending"
-                self.assign(step.outputs, f"{self.bound(step.run)}({self.names(step.inputs)}{keywords})")
-            if dead[index]:
-                self.line(f"del {self.names(dead[index])}")
+        for positions, tape in stretches(steps):
+            if tape is None:
+                for index in positions:
+                    self.step(steps, index)
+                    self.free(dead[index])
+                continue
+            self.play(tape, [steps[index] for index in positions])
+            for is_delivery in (False, True):
+                self._indent = " " * (4 if is_delivery else 8)
+                for index in positions:
+                    if (steps[index].delivers is not None) == is_delivery:
+                        self.step(steps, index)
+            self.free([*tape.scratch, *(value for index in positions for value in dead[index])])
+
+    def free(self, values: Sequence[Value]) -> None:
+        if values:
+            self.line(f"del {self.names(values)}")
+
+    def step(self, steps: Sequence[Step], index: int) -> None:
+        step = steps[index]
+        if step.delivers is not None:
+            self.line(f"yield {step.delivers:d}, {self.name(step.inputs[0] if step.inputs else None)}")
+        elif step.is_epilogue:
+            self.line(f"({self.names(step.outputs)}) = pending.outputs({self.name(step.inputs[0])})")
+            self.line("del pending")
+        else:
+            keywords = "" if step.into is None else f"into=({self.names(step.into)}), "
+            if index + 1 < len(steps) and (loop := steps[index + 1]).is_epilogue:
+                overwrites = self.bound([offer is not None for offer in loop.into or ()])
+                self.line(f"pending = Pending({self.bound(loop.run)}, ({self.names(loop.inputs[1:])}), {overwrites})")
+                keywords += "epilogue=pending"
+            self.assign(step.outputs, f"{self.bound(step.run)}({self.names(step.inputs)}{keywords})")
+
+    def play(self, tape: Tape, steps: Sequence[Step]) -> None:
+        """It ends in an `if`, for when the tape declines."""
+        offers: dict[Value, Value | None] = dict.fromkeys(tape.scratch)
+        for step in steps:
+            offers.update(zip(step.outputs, step.into or [None] * len(step.outputs), strict=True))
+        for value, offer in offers.items():
+            source = f"empty({self.bound(value.shape)}, {self.bound(value.dtype)})"
+            if offer in offers:
+                source = self.name(offer)
+            elif offer is not None and is_placeholder(offer):
+                source = f"{source} if {self.name(offer)} is None else {self.name(offer)}"
+            self.line(f"{self.name(value)} = {source}")
+        self.bound(tape)
+        self.line(f"arrays = ({self.names(tape.arrays)})")
+        self.line(f"is_played, arrays = play({self.bound(id(tape.words))}, id(arrays)), None")
+        self.line("if not is_played:")
 
     def function(self, head: str) -> Any:
         exec(compile(f"def run({head}):\n{''.join(self._lines)}", "<compiled program>", "exec"), self._namespace)

@@ -10,7 +10,7 @@ from ..core.ir import Call, Graph, Value
 from ..core.mode import kernels
 from ..core.op import Kind, Op
 from ..core.place import Array
-from .steps import Step, after_leader, are_plain, frozen, step_of
+from .steps import Step, after_leader, are_plain, frozen, is_placeholder, step_of
 
 _LARGEST_CONSTANT = 1 << 20  # Bytes. A larger one is computed on each run, so that it holds no memory between them.
 
@@ -47,7 +47,7 @@ class Simplifier:
     def _folds(self, step: Step) -> bool:
         if any(value not in self.constants for value in step.inputs):
             return False
-        if any(value.size * value.itemsize > _LARGEST_CONSTANT or value.dtype == object for value in step.outputs):
+        if any(value.size * value.itemsize > _LARGEST_CONSTANT or is_placeholder(value) for value in step.outputs):
             return False
         try:
             result = step.run(*[self.constants[value] for value in step.inputs])

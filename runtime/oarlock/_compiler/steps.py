@@ -16,6 +16,7 @@ from ..core.ir import Call, Value
 from ..core.mode import kernels
 from ..core.op import REGISTRY, Effect, Kind, Op
 from ..core.place import CPU, Array, Place
+from ..kernels.tapes import Instruction
 from .formulas import Formula, domain_of, formula_of
 
 
@@ -37,6 +38,7 @@ class Step:
     into: tuple[Value | None, ...] | None = None
     takes_epilogue: bool = False  # Whether `run` takes that keyword, for its first output.
     is_epilogue: bool = False  # Of the step before it.
+    instruction: Callable[[Sequence[Value], Sequence[Value]], Instruction | None] | None = None  # From outputs, inputs.
     delivers: int | None = None  # It hands its input, if any, to the caller as the gradient of this input of the graph.
 
     def reading(self, replaced: Mapping[Value, Value]) -> Step:
@@ -102,6 +104,8 @@ def step_of(call: Call, keeps_by_products: bool = False) -> Step:
     step.takes_epilogue = is_plain and kernels.enabled and op.kernel is not None and takes_epilogue(op.kernel)
     step.reduces = op.kind is Kind.REDUCTION
     if not keeps_by_products:
+        if is_plain and kernels.enabled and (instruction := getattr(op.kernel, "instruction", None)):
+            step.instruction = lambda outputs, inputs: instruction(*outputs, *inputs, **attrs)
         return step.with_formula(formula_of(op, attrs))
 
     def keeping(*arrays: Array, **extras: Any) -> list[Any]:
@@ -122,12 +126,16 @@ def after_leader(step: Step, call: Call, by_products: Value) -> Step:
         result = kernel(kept, *arrays) if kept else None
         return run(*arrays) if result is None else result
 
-    return dataclasses.replace(step, inputs=(by_products, *step.inputs), run=following)
+    return dataclasses.replace(step, inputs=(by_products, *step.inputs), run=following, instruction=None)
 
 
 def placeholder() -> Value:
     """For something that is no array."""
     return Value(Spec((0,), np.dtype(object)), CPU)
+
+
+def is_placeholder(value: Value) -> bool:
+    return bool(value.dtype == object)
 
 
 def copy_of(value: Value) -> Step:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 from oarlock_comm.jit import compiled
 
+from ..core.graph import Spec
 from . import memory
 from .checks import count_kept
 from .native import data_of
 from .simd import lanes, load, spread, store
 from .softmax import exponentiate, two_numbers
+from .tapes import Instruction, on_tape
 from .threads import parallel
 
 _FLOAT32, _INT64 = np.dtype("float32"), np.dtype("int64")
@@ -94,6 +97,24 @@ def _serves(logits: np.ndarray, label: np.ndarray) -> bool:
     return fits and logits.dtype == _FLOAT32 and label.dtype == _INT64
 
 
+def _forward_instruction(
+    result: Any, logits: Any, label: Any, *, ignore_index: int, reduction: str
+) -> Instruction | None:
+    if not _serves(logits, label):
+        return None
+    results = (result, Spec((), _FLOAT32)) if reduction == "none" else (Spec(label.shape, _FLOAT32), result)
+    return Instruction(_forward, (*logits.shape, ignore_index, reduction == "mean", logits, label, *results))
+
+
+def _backward_instruction(
+    dx: Any, dy: Any, logits: Any, label: Any, ignore_index: int, reduction: str
+) -> Instruction | None:
+    if not _serves(logits, label):
+        return None
+    return Instruction(_backward, (*logits.shape, ignore_index, reduction == "mean", logits, label, dy, dy.ndim, dx))
+
+
+@on_tape(_forward_instruction)
 def cross_entropy(logits: np.ndarray, label: np.ndarray, *, ignore_index: int, reduction: str) -> np.ndarray | None:
     """A bad label leaves the call to the reference, which reports it."""
     if not _serves(logits, label):
@@ -105,6 +126,7 @@ def cross_entropy(logits: np.ndarray, label: np.ndarray, *, ignore_index: int, r
     return losses if reduction == "none" else loss
 
 
+@on_tape(_backward_instruction)
 def cross_entropy_gradient(
     _into: np.ndarray | None, dy: np.ndarray, logits: np.ndarray, label: np.ndarray, ignore_index: int, reduction: str
 ) -> np.ndarray | None:

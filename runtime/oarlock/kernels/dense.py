@@ -9,14 +9,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy import ascontiguousarray
 
 from oarlock_comm.jit import compiled, inlined
 
 from . import gemm, memory
 from .epilogues import Epilogue, finish
-from .native import address, start_of
+from .native import address, data_of, on_stack, start_of
 from .packing import pack
 from .simd import convert, lanes, load, spread, store
+from .tapes import Instruction, on_tape
 from .threads import parallel
 from .tiles import multiply
 
@@ -24,7 +26,9 @@ _FLOAT32 = np.dtype("float32")
 _SMALL_WEIGHT, _SMALL_BATCH = 1 << 13, 128
 _STRIP = 64  # Columns that a task sums.
 _BLOCK = 32  # Rows summed in float32. Their sums are added in float64, so that the error does not grow with the batch.
-_NO_VECTOR, _NO_MATRIX = np.empty(0, _FLOAT32), np.empty((0, 0), _FLOAT32)
+_NO_VECTOR, _ZERO = np.empty(0, _FLOAT32), np.float32(0)
+
+_one_weight = on_stack(_SMALL_WEIGHT)
 
 
 @inlined
@@ -52,28 +56,52 @@ def sum_rows(matrix: np.ndarray, totals: np.ndarray) -> None:
 
 
 @compiled()
-def _small_forward(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, y: np.ndarray, job: int) -> None:
-    (rows, inputs), outputs = x.shape, y.shape[1]
-    addend = address(start_of(bias)) if bias.size else 0
-    operands = (start_of(x), inputs, 1), (start_of(weight), outputs), (start_of(y), outputs)
+def _small_forward(rows: int, inputs: int, outputs: int, x: int, weight: int, bias: int, y: int, job: int) -> bool:
+    """Arrays come as ids, or as 0 if there is none."""
+    operands = (data_of(x, _ZERO), inputs, 1), (data_of(weight, _ZERO), outputs), (data_of(y, _ZERO), outputs)
+    addend = address(data_of(bias, _ZERO)) if bias else 0
     multiply((rows, outputs, inputs), *operands, addend)
     finish(job, outputs, 0, 0, rows, outputs)
+    return True
 
 
 @compiled()
-def _small_backward(dy: Any, x: Any, weight: Any, flipped: Any, dx: Any, dweight: Any, dbias: Any, job: int) -> None:
-    """Those of the gradients that are not empty."""
-    (rows, outputs), pull = dy.shape, start_of(dy)
-    if dx.size:
-        inputs = len(weight)
-        pack((outputs, inputs), (start_of(weight), 1, outputs), (start_of(flipped), inputs))
-        multiply((rows, inputs, outputs), (pull, outputs, 1), (start_of(flipped), inputs), (start_of(dx), inputs), 0)
+def _small_backward(
+    rows: int, inputs: int, outputs: int, dy: int, x: int, weight: int, dx: int, dweight: int, dbias: int, job: int
+) -> bool:
+    pull, flipped = data_of(dy, _ZERO), _one_weight(_ZERO)
+    if dx:
+        pack((outputs, inputs), (data_of(weight, _ZERO), 1, outputs), (flipped, inputs))
+        multiply((rows, inputs, outputs), (pull, outputs, 1), (flipped, inputs), (data_of(dx, _ZERO), inputs), 0)
         finish(job, inputs, 0, 0, rows, inputs)
-    if dweight.size:
-        inputs = len(dweight)
-        multiply((inputs, outputs, rows), (start_of(x), 1, inputs), (pull, outputs), (start_of(dweight), outputs), 0)
-    if dbias.size:
-        _sum_columns(pull, rows, outputs, 0, outputs, start_of(dbias))
+    if dweight:
+        target = (data_of(dweight, _ZERO), outputs)
+        multiply((inputs, outputs, rows), (data_of(x, _ZERO), 1, inputs), (pull, outputs), target, 0)
+    if dbias:
+        _sum_columns(pull, rows, outputs, 0, outputs, data_of(dbias, _ZERO))
+    return True
+
+
+def _small_sizes(x: Any, weight: Any, bias: Any, y: Any) -> tuple[int, int, int] | None:
+    """The rows, inputs and outputs of a small layer, from stand-ins for its arrays. Any but `y` may be None."""
+    inputs, outputs = x.shape[-1] if x else weight.shape[0] if weight else 0, y.shape[-1]
+    shapes = (*y.shape[:-1], inputs), (inputs, outputs), (outputs,), y.shape
+    fits = all(
+        not each or each.spec == (shape, _FLOAT32) for each, shape in zip((x, weight, bias, y), shapes, strict=True)
+    )
+    rows = y.size // outputs
+    return (rows, inputs, outputs) if fits and inputs * outputs <= _SMALL_WEIGHT and rows <= _SMALL_BATCH else None
+
+
+def _forward_instruction(y: Any, x: Any, weight: Any, bias: Any = None) -> Instruction | None:
+    sizes = _small_sizes(x, weight, bias, y)
+    return Instruction(_small_forward, (*sizes, x, weight, bias, y, 0)) if sizes else None
+
+
+def _backward_instruction(gradients: Sequence[Any], dy: Any, x: Any, weight: Any) -> Instruction | None:
+    dx, dweight, dbias = (*gradients, None)[:3]
+    sizes = _small_sizes(x or dx, weight or dweight, dbias, dy)
+    return Instruction(_small_backward, (*sizes, dy, x, weight, dx, dweight, dbias, 0)) if sizes else None
 
 
 def _is_served(array: np.ndarray) -> bool:
@@ -85,6 +113,7 @@ def _rows(array: np.ndarray) -> np.ndarray:
     return array if array.ndim == 2 else array.reshape(-1, array.shape[-1])
 
 
+@on_tape(_forward_instruction)
 def linear(
     x: np.ndarray, weight: np.ndarray, bias: np.ndarray = _NO_VECTOR, *, epilogue: Epilogue | None = None
 ) -> np.ndarray | None:
@@ -93,21 +122,17 @@ def linear(
     rows, (inputs, outputs) = _rows(x), weight.shape
     if rows.shape[1] != inputs or not (bias is _NO_VECTOR or bias.shape == (outputs,)):
         return None
-    bias = np.ascontiguousarray(bias)
+    bias = ascontiguousarray(bias)
     if inputs * outputs <= _SMALL_WEIGHT and len(rows) <= _SMALL_BATCH:
-        y = np.empty((len(rows), outputs), _FLOAT32)
-        _small_forward(
-            np.ascontiguousarray(rows),
-            np.ascontiguousarray(weight),
-            bias,
-            y,
-            epilogue.over(y, outputs) if epilogue else 0,
-        )
+        y, dense, weight = np.empty((len(rows), outputs), _FLOAT32), ascontiguousarray(rows), ascontiguousarray(weight)
+        job = epilogue.over(y, outputs) if epilogue else 0
+        _small_forward(len(y), inputs, outputs, id(dense), id(weight), bias.size and id(bias), id(y), job)
     else:
         y = gemm.product(rows, weight, bias, epilogue=epilogue)
     return y if rows is x else y.reshape(*x.shape[:-1], outputs)
 
 
+@on_tape(_backward_instruction)
 def linear_gradients(
     wanted: Sequence[bool],
     into: Sequence[Any],
@@ -121,11 +146,10 @@ def linear_gradients(
     wants_x, wants_weight, wants_bias = wanted[0], wanted[1], len(wanted) > 2 and wanted[2]
     if not _is_served(dy) or (wants_x and not _is_served(weight)) or (wants_weight and not _is_served(x)):
         return None
-    pull = np.ascontiguousarray(_rows(dy))
+    pull = ascontiguousarray(_rows(dy))
     rows, outputs = pull.shape
     inputs = len(weight) if wants_x else x.shape[-1] if wants_weight else 0
-    dx = dweight = flipped = _NO_MATRIX
-    dbias = _NO_VECTOR
+    dx = dweight = dbias = _NO_VECTOR
     if wants_weight:
         dweight = memory.empty((inputs, outputs), _FLOAT32) if into[1] is None else into[1]
     if wants_bias:
@@ -133,10 +157,11 @@ def linear_gradients(
 
     if inputs * outputs <= _SMALL_WEIGHT and rows <= _SMALL_BATCH:
         if wants_x:
-            dx, flipped = np.empty((rows, inputs), _FLOAT32), np.empty((outputs, inputs), _FLOAT32)
-        x = np.ascontiguousarray(_rows(x)) if wants_weight else _NO_MATRIX
-        weight = np.ascontiguousarray(weight) if wants_x else _NO_MATRIX
-        _small_backward(pull, x, weight, flipped, dx, dweight, dbias, epilogue.over(dx, inputs) if epilogue else 0)
+            dx, weight = np.empty((rows, inputs), _FLOAT32), ascontiguousarray(weight)
+        x = ascontiguousarray(x) if wants_weight else None
+        results = dx.size and id(dx), dweight.size and id(dweight), dbias.size and id(dbias)
+        job = epilogue.over(dx, inputs) if epilogue else 0
+        _small_backward(rows, inputs, outputs, id(pull), id(x), id(weight), *results, job)
     else:
         if wants_bias:
             sum_rows(pull, dbias)

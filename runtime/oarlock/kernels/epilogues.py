@@ -1,7 +1,7 @@
 """Elementwise work that a kernel does on each piece of its result, while that piece is still in the cache.
 
 A kernel that can do so has the keyword `epilogue`. It is free to ignore it, and the work is then done afterwards.
-Compiled code gets the work as a job: the `id` of a tuple of arrays, the first of which starts with a function's address.
+Compiled code gets the work as a job: the address of the ids of some arrays. The first starts with a function's address.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from oarlock_comm.jit import inlined
 
 from .native import call_address, data_of, pointer
 
-_TUPLE_HEAD = tuple.__basicsize__
+JOB_OFFSET = tuple.__basicsize__  # A tuple of arrays is a job, this many bytes after its `id`.
 
 
 class Epilogue(Protocol):
@@ -28,7 +28,7 @@ class Epilogue(Protocol):
 @inlined
 def array_in(job: int, position: int) -> Any:
     """A pointer to words at the start of an array."""
-    return data_of(pointer(job + _TUPLE_HEAD, 0)[position], 0)
+    return data_of(pointer(job, 0)[position], 0)
 
 
 @inlined
