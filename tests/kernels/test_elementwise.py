@@ -133,3 +133,33 @@ def test_float64_is_left_to_the_references():
         expected = results_of(F.gelu, x)
     for actual, wanted in zip(results_of(F.gelu, x), expected):
         assert_close(actual, wanted, 1e-13)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "leaky_relu.negative_slope",
+        "hardsigmoid.slope",
+        "hardsigmoid.offset",
+        "elu.alpha",
+        "selu.scale",
+        "selu.alpha",
+        "celu.alpha",
+        "softplus.beta",
+        "thresholded_relu.value",
+    ],
+)
+def test_a_setting_that_is_a_tensor_is_learned(setting):
+    name, keyword = setting.split(".")
+    x, learned = ol.to_tensor(normal(4, 6).astype("float64")), ol.to_tensor(1.25, "float64", stop_gradient=False)
+    y, number, below, above = (getattr(F, name)(x, **{keyword: each}) for each in (learned, 1.25, 1.2499, 1.2501))
+    y.sum().backward()
+    assert_close(y.numpy(), number.numpy())
+    assert learned.grad.item() == pytest.approx((above - below).sum().item() / 2e-4, 1e-4)
+
+
+@pytest.mark.parametrize("function", [F.leaky_relu, F.hardsigmoid, F.elu, F.hardshrink, F.thresholded_relu])
+def test_a_setting_that_is_a_tensor_is_broadcast(function):
+    x, settings = ol.to_tensor(normal(9, 2)), [0.25, 1.5]
+    columns = [function(x[:, k], setting) for k, setting in enumerate(settings)]
+    assert_close(function(x, ol.to_tensor(settings)).numpy(), ol.stack(columns, 1).numpy())

@@ -21,7 +21,7 @@ from .joining import split
 from .keywords import keywords
 from .logic import equal, where
 from .random import rand
-from .rectifiers import activated, as_floats, as_real, hardtanh
+from .rectifiers import activated, any_tensor, as_floats, as_real, hardtanh
 from .reductions import argmax, sum
 from .shapes import with_shape
 from .specs import as_axis, like_input
@@ -160,7 +160,11 @@ def softplus(x: Tensor, beta: float = 1, threshold: float = 20, name: str | None
     """log(1 + exp(beta * x)) / beta, and `x` itself where beta * x passes the threshold."""
     if beta == 0:
         raise ValueError("softplus divides by beta, so it needs one other than 0.")
-    return activated(_softplus(as_floats(x, "softplus"), beta=as_real(beta), threshold=as_real(threshold)), name)
+    x = as_floats(x, "softplus")
+    if any_tensor(beta, threshold):
+        steep = (wide := widened(x)) * beta
+        return activated(astype(where(steep > threshold, wide, _log_sigmoid(-steep) / -beta), x.dtype), name)
+    return activated(_softplus(x, beta=as_real(beta), threshold=as_real(threshold)), name)
 
 
 @on_any_by(kernels.mish)

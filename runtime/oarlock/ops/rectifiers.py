@@ -12,7 +12,7 @@ from ..core.tensor import Tensor, require_tensor
 from ..kernels import rectifiers as kernels
 from .casting import as_floating, astype, named, require_one_dtype, widened
 from .creation import as_scalar
-from .elementwise import abs, exp
+from .elementwise import abs, exp, expm1
 from .in_place import in_place
 from .keywords import keywords
 from .logic import where
@@ -38,6 +38,11 @@ def as_floats(x: Tensor, caller: str) -> Tensor:
 
 def as_real(number: float) -> float:
     return number if type(number) is float else float(as_scalar(number))
+
+
+def any_tensor(*settings: object) -> bool:
+    """An op's attributes are numbers. A slope that is a tensor may be learned or broadcast, so it takes several ops."""
+    return any(isinstance(setting, Tensor) for setting in settings)
 
 
 def _piecewise(kernel: Kernel, **attrs: float) -> Callable[[Callable[..., Array]], Op]:
@@ -91,7 +96,10 @@ def _(dy: Tensor, out: Tensor, slope: float) -> Tensor:
 
 def hardsigmoid(x: Tensor, slope: float = 0.1666667, offset: float = 0.5, name: str | None = None) -> Tensor:
     """slope * x + offset, limited to the range from 0 to 1."""
-    return activated(_hardsigmoid(as_floats(x, "hardsigmoid"), slope=as_real(slope), offset=as_real(offset)), name)
+    x = as_floats(x, "hardsigmoid")
+    if any_tensor(slope, offset):
+        return activated(astype(hardtanh(widened(x) * slope + offset, 0.0, 1.0), x.dtype), name)
+    return activated(_hardsigmoid(x, slope=as_real(slope), offset=as_real(offset)), name)
 
 
 @_piecewise(kernels.hardswish)
@@ -121,7 +129,10 @@ def _(dy: Tensor, x: Tensor, slope: float) -> Tensor:
 
 def leaky_relu(x: Tensor, negative_slope: float = 0.01, name: str | None = None) -> Tensor:
     """`x`, times the slope where it is negative."""
-    return activated(_leaky_relu(as_floats(x, "leaky_relu"), slope=as_real(negative_slope)), name)
+    x = as_floats(x, "leaky_relu")
+    if any_tensor(negative_slope):
+        return activated(where(x >= 0, x, x * negative_slope), name)
+    return activated(_leaky_relu(x, slope=as_real(negative_slope)), name)
 
 
 @op(infer=broadcast, kind=Kind.ELEMENTWISE, samples=[Sample(floats(3, 4), floats(4))], kernel=kernels.prelu_slopes)
@@ -166,6 +177,8 @@ def _(dy: Tensor, x: Tensor, threshold: float) -> Tensor:
 def thresholded_relu(x: Tensor, threshold: float = 1.0, value: float = 0.0, name: str | None = None) -> Tensor:
     """`x` above the threshold, and `value` elsewhere."""
     x = as_floats(x, "thresholded_relu")
+    if any_tensor(threshold, value):
+        return activated(where(x <= threshold, value, x), name)
     return activated(_thresholded_relu(x, threshold=as_real(threshold), value=as_real(value)), name)
 
 
@@ -182,7 +195,10 @@ def _(dy: Tensor, x: Tensor, threshold: float) -> Tensor:
 @keywords(input="x", lambd="threshold")
 def hardshrink(x: Tensor, threshold: float = 0.5, name: str | None = None) -> Tensor:
     """`x`, and 0 where it is nearer to 0 than the threshold."""
-    return activated(_hardshrink(as_floats(x, "hardshrink"), threshold=as_real(threshold)), name)
+    x = as_floats(x, "hardshrink")
+    if any_tensor(threshold):
+        return activated(where(abs(x) < threshold, 0, x), name)
+    return activated(_hardshrink(x, threshold=as_real(threshold)), name)
 
 
 @_piecewise(kernels.softshrink, threshold=0.5)
@@ -215,27 +231,31 @@ def _(dy: Tensor, x: Tensor, scale: float, depth: float, rate: float) -> Tensor:
     return dy * where(positive, scale, exp(where(positive, 0, widened(x) * rate)) * (scale * depth * rate))
 
 
+def _unit(x: Tensor, scale: float, depth: float, rate: float) -> Tensor:
+    if not any_tensor(scale, depth, rate):
+        return _exponential_unit(x, scale=as_real(scale), depth=as_real(depth), rate=as_real(rate))
+    wide = widened(x)
+    below = expm1(where(wide > 0, 0, wide) * rate) * (scale * depth)
+    return astype(where(wide > 0, wide * scale, below), x.dtype)
+
+
 def elu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
     """`x` above 0, and alpha * (exp(x) - 1) elsewhere."""
-    return activated(_exponential_unit(as_floats(x, "elu"), scale=1.0, depth=as_real(alpha), rate=1.0), name)
+    return activated(_unit(as_floats(x, "elu"), 1.0, alpha, 1.0), name)
 
 
 def selu(x: Tensor, scale: float = SELU_SCALE, alpha: float = SELU_ALPHA, name: str | None = None) -> Tensor:
     """scale * elu(x, alpha)."""
     if scale <= 1 or alpha < 0:
         raise ValueError(f"selu needs a scale above 1 and an alpha of 0 or more, but got {scale} and {alpha}.")
-    return activated(
-        _exponential_unit(as_floats(x, "selu"), scale=as_real(scale), depth=as_real(alpha), rate=1.0), name
-    )
+    return activated(_unit(as_floats(x, "selu"), scale, alpha, 1.0), name)
 
 
 def celu(x: Tensor, alpha: float = 1.0, name: str | None = None) -> Tensor:
     """`x` above 0, and alpha * (exp(x / alpha) - 1) elsewhere."""
     if alpha == 0:
         raise ZeroDivisionError("celu divides by alpha, so it needs one other than 0.")
-    return activated(
-        _exponential_unit(as_floats(x, "celu"), scale=1.0, depth=as_real(alpha), rate=1 / as_real(alpha)), name
-    )
+    return activated(_unit(as_floats(x, "celu"), 1.0, alpha, 1 / alpha), name)
 
 
 elu_, hardtanh_, leaky_relu_ = in_place(elu), in_place(hardtanh), in_place(leaky_relu)
