@@ -34,3 +34,11 @@ def test_the_gradient_overwrites_the_offered_array():
 def test_an_id_out_of_range_raises(bad):
     with pytest.raises(ValueError, match=f"id {bad} is not one of the table's 4 rows"):
         F.embedding(ol.to_tensor([0, bad]), ol.ones([4, 3]))
+
+
+def test_an_id_that_left_the_range_after_forward_raises():
+    ids, table = np.array([0, 1]), ol.to_tensor(normal(4, 3), stop_gradient=False)
+    rows = F.embedding(ol.from_dlpack(ids), table)
+    ids[1] = 4
+    with pytest.raises(IndexError, match="out of bounds"):
+        rows.sum().backward()

@@ -70,6 +70,8 @@ def row_sums(
     if not (_serves(rows, ids) and count and rows.shape[:-1] == ids.shape):
         return None
     width, rows, flat = rows.shape[-1], np.ascontiguousarray(rows), ids.ravel()
+    if count_kept(flat.size, id(flat), count, -1) != flat.size:  # Their owner may have changed them since forward.
+        return None
     if into is None or into.dtype != np.float32 or not into.flags.c_contiguous:
         into = memory.empty((count, width), np.float32)
     part = -(-count // (thread_count() * _PARTS_PER_THREAD))
