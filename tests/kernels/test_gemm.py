@@ -66,3 +66,7 @@ def test_the_bias_gradient_of_a_million_rows():
     layer = ol.nn.Linear(1, 3)
     layer(ol.zeros([1_000_000, 1])).backward(ol.full([1_000_000, 3], 0.1))
     assert_close(layer.bias.grad, [100_000] * 3, 1e-6)
+
+
+def test_few_rows_with_a_weight_beyond_the_cache():
+    check_against_reference(F.linear, normal(3, 1601), normal(1601, 2001) / 40, normal(2001), tolerance=1e-4)

@@ -28,6 +28,8 @@ _ITEM, _LINE = 4, 64  # Bytes.
 _DEPTH = 256  # Terms in a pass.
 _SKINNY_DEPTH = 64  # Where B streams from memory, and the next pass must fit the cache beside this one.
 _SKINNY_ROWS = 128
+# With so few rows there is no time to prefetch a large B. The processor does it, if a pass reads few rows of B.
+_FEW_ROWS, _SHALLOW_DEPTH, _LARGE_B = 8, 16, 3 << 20
 _GROUP = 1 << 16  # Elements of B packed at a time.
 _BAND = 48  # Rows of A at a time: whole tiles of every form, and whole cache lines if A is transposed.
 _IN_CACHE = 1 << 13  # A dense B of at most so many elements is not worth packing.
@@ -54,7 +56,7 @@ def _rectangle(
     depth += -depth % 16
     band = rows if rows <= _SKINNY_ROWS else _BAND
     group = _GROUP // depth // width * width
-    packs_b = b_column != 1 or (rows > 8 and terms * abs(b_term) > _IN_CACHE)
+    packs_b = b_column != 1 or (rows > _FEW_ROWS and terms * abs(b_term) > _IN_CACHE)
     packs_a = a_term != 1 and terms * abs(a_term) > _IN_CACHE
     tiles = -(-band // 6)  # Of each panel: the prefetches are spread over them.
 
@@ -101,6 +103,8 @@ def _task(task: int, grid: Any, a: Any, b: Any, c: Any, offsets: Any, addend: in
     if top < bottom and left < right:
         (a_row, a_term), (b_term, b_column), c_row = a.strides[-2:], b.strides[-2:], c.strides[-2]
         deepest = _SKINNY_DEPTH if rows <= _SKINNY_ROWS and b_column == _ITEM and columns > _DEPTH else _DEPTH
+        if deepest == _SKINNY_DEPTH and rows <= _FEW_ROWS and a.shape[-1] * columns >= _LARGE_B:
+            deepest = _SHALLOW_DEPTH
         left_operand = (address(start_of(a)) + offsets[0] + top * a_row, a_row // _ITEM, a_term // _ITEM)
         right_operand = (address(start_of(b)) + offsets[1] + left * b_column, b_term // _ITEM, b_column // _ITEM)
         out = (address(start_of(c)) + offsets[2] + top * c_row + left * _ITEM, c_row // _ITEM)
