@@ -6,7 +6,11 @@ All code is compiled for this CPU and runs without the GIL. NaN and infinity kee
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import logging  # noqa: F401  Numba needs its lock, which a fork must take after ours. The later hook runs first.
+import os
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -54,6 +58,20 @@ class Symbol(Lazy):
 
     arity: int
     is_found_at_run_time = True
+
+
+def _hold_compiler() -> None:
+    """A child that is forked while another thread imports Numba or compiles would wait for its locks for ever."""
+    if "numba" in sys.modules:
+        import numba  # This waits for an import that is under way.
+        from llvmlite.binding import ffi
+
+        _held_for_fork.enter_context(numba.core.compiler_lock.global_compiler_lock)
+        _held_for_fork.enter_context(ffi.lib._lock)
+
+
+_held_for_fork = contextlib.ExitStack()
+os.register_at_fork(before=_hold_compiler, after_in_parent=_held_for_fork.close, after_in_child=_held_for_fork.close)
 
 
 def _dispatcher(function: Any, is_cached: bool, **options: Any) -> Any:
@@ -161,7 +179,7 @@ def _declare(builder: Any, source: Callable[..., Any]) -> Any:
     return cgutils.get_or_insert_function(builder.module, kind, _symbol_name(source))
 
 
-def c_function(function: Callable[..., None]) -> int:
+def c_function(function: Callable[..., Any]) -> int:
     """Compile a function of integers, or load it, and return the address at which C can call it."""
     from numba import types
 

@@ -91,7 +91,8 @@ class Compiled:
 
     def _saved_in_eager_mode(self) -> set[Value]:
         """The outputs that a user could not overwrite before backward there either."""
-        calls, owners = self._graph.calls, {}
+        calls = self._graph.calls
+        owners: dict[Value, Value] = {}
         for call in calls:
             if call.op.kind is Kind.VIEW:
                 owners.update(dict.fromkeys(call.outputs, owners.get(call.inputs[0], call.inputs[0])))

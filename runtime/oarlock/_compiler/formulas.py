@@ -30,7 +30,7 @@ class Statement(NamedTuple):
 
 
 class Body:
-    """The statements of a loop. Numbers stay outside them, so that loops which differ only in those share their code."""
+    """The statements of a loop. Numbers stay outside them, so loops that differ only in those share their code."""
 
     def __init__(self) -> None:
         self.statements: list[Statement] = []
@@ -125,14 +125,14 @@ class Lane:
     def copy(self) -> Lane:
         return self
 
-    def astype(self, dtype: Any, copy: bool = True) -> Lane:
+    def astype(self, dtype: Any, copy: bool = True) -> Lane:  # noqa: ARG002
         if np.dtype(dtype) == self.dtype:
             return self
         if np.dtype(dtype) not in (float32, bool_):
             raise TypeError("Loops hold float32 and masks.")
         return _Library.where(self, 1, 0) if self.dtype == bool_ else self != 0
 
-    def sum(self, axes: Shape, dtype: DType = float32, keepdims: bool = False) -> Total:
+    def sum(self, axes: Shape, dtype: DType = float32, keepdims: bool = False) -> Total:  # noqa: ARG002
         return Total(self.body.floats(self.astype(dtype)), axes)
 
 

@@ -20,7 +20,7 @@ def _is_worth_compiling(group: Sequence[Step]) -> bool:
 
 
 def is_chain(group: Sequence[Step]) -> bool:
-    """Whether it becomes a loop wherever it stands. A single step is as fast by its kernel, unless it is an epilogue."""
+    """Whether it becomes a loop wherever it stands. A single step gains only as an epilogue."""
     return len(group) > 1 and _is_worth_compiling(group)
 
 

@@ -1,7 +1,7 @@
 """Gather steps that have formulas into groups, each of which one loop can run.
 
 Steps are taken in order. A group stays open until a step needs one of its results, or until another large step runs,
-so that it holds no memory for longer than eager code does. Small steps that need it, such as those on a bias's gradient,
+so that it holds no memory for longer than eager code does. Small steps that need it, as for a bias's gradient,
 wait for it instead of closing it. An open group reads only what is finished, so groups cannot form a cycle.
 """
 

@@ -1,7 +1,7 @@
 """Machine code for a loop's statements: a Numba function over one tile of rows and columns, cached on disk.
 
-A routine knows no length and no number, so other shapes and constants use it again. It is made of the functions that the
-statements hold, and never of text. Each statement is rounded by itself, as in eager code: a product that fused with the
+A routine knows no length and no number, so other shapes and constants use it again. It is made of the functions that
+the statements hold, and never of text. Each statement is rounded by itself, as in eager code: a product fused with the
 next sum would turn `x * y - x * y` into noise, and move values across kinks.
 """
 
@@ -57,7 +57,7 @@ class _Emitter:
         for index, (name, _, operands) in enumerate(self.statements):
             if name == NUMBER:
                 self.steady[index] = simd.emit_spread(
-                    builder, self.element(numbers, *operands, self.single), self.lanes
+                    builder, self.element(numbers, operands[0], self.single), self.lanes
                 )
         tables = [(self.element(starts, k, word), self.element(steps, k, word)) for k in range(len(self.accesses))]
         whole = builder.and_(columns, word(-self.lanes))

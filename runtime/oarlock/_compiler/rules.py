@@ -1,4 +1,4 @@
-"""A step that gives some gradients of one call at run time, by a kernel of the op's or else as the backward walk would."""
+"""A step for some gradients of one call: by a kernel of the op's, or else as the backward walk would find them."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 """Choose what forward keeps for backward.
 
-A value inside a loop never reaches memory unless it is kept. Backward's own loops can compute it again in registers, and
-they do wherever that keeps no more bytes.
+A value inside a loop never reaches memory unless it is kept. Backward's own loops can compute it again in registers,
+and they do wherever that keeps no more bytes.
 """
 
 from __future__ import annotations

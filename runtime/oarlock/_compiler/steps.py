@@ -76,7 +76,7 @@ def frozen(attribute: Any) -> Hashable:
     if isinstance(attribute, slice):
         return slice, frozen((attribute.start, attribute.stop, attribute.step))
     if isinstance(attribute, int | float | str | np.dtype | Place):
-        return type(attribute), repr(attribute)
+        return type(attribute).__name__, repr(attribute)
     return id(attribute)
 
 

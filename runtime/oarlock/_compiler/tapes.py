@@ -93,7 +93,8 @@ def stretches(steps: Sequence[Step]) -> Iterator[tuple[range, Tape | None]]:
     """The positions of the steps, in pieces. No piece parts a kernel from its epilogue."""
     start = 0
     while start < len(steps):
-        end, instructions = start, []
+        end = start
+        instructions: list[Instruction] = []
         while end < len(steps) and len(instructions) < _MOST_STEPS:
             unit = steps[end : end + 1 + (end + 1 < len(steps) and steps[end + 1].is_epilogue)]
             if unit[0].delivers is None or not instructions:

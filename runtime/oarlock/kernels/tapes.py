@@ -1,4 +1,4 @@
-"""Kernels on small arrays cost less than the Python around them, so a compiled graph plays several from one native call.
+"""Kernels on small arrays cost less than the Python around them, so a compiled graph plays several in one call.
 
 A kernel takes part through `on_tape`. Its function gets stand-ins with a shape and a dtype: first for the result, or a
 list of them with None for what is not wanted, and then for the kernel's own arguments. All will be dense and row-major.
