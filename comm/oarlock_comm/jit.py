@@ -70,8 +70,12 @@ def _hold_compiler() -> None:
         _held_for_fork.enter_context(ffi.lib._lock)
 
 
+def _release_compiler() -> None:
+    _held_for_fork.pop_all().close()  # Emptied first, as another thread may be waiting to fork.
+
+
 _held_for_fork = contextlib.ExitStack()
-os.register_at_fork(before=_hold_compiler, after_in_parent=_held_for_fork.close, after_in_child=_held_for_fork.close)
+os.register_at_fork(before=_hold_compiler, after_in_parent=_release_compiler, after_in_child=_release_compiler)
 
 
 def _dispatcher(function: Any, is_cached: bool, **options: Any) -> Any:

@@ -76,3 +76,32 @@ def test_closures_of_one_function_differ():
     digests = [jit_cache.fingerprint(scaling(factor))[0] for factor in (2, 3, 2)]
     assert digests[0] == digests[2] != digests[1]
     assert [scaling(factor)(5) for factor in (2, 3)] == [10, 15]
+
+
+FORKING = """
+import os, signal, threading, time
+from numba.core.compiler_lock import global_compiler_lock
+from oarlock_comm.jit import compiled
+
+@compiled()
+def twice(x):
+    return 2 * x
+
+def compile_slowly():
+    with global_compiler_lock:
+        has_begun.set()
+        time.sleep(0.3)
+
+has_begun = threading.Event()
+threading.Thread(target=compile_slowly).start()
+has_begun.wait()
+if os.fork() == 0:
+    signal.alarm(20)
+    os._exit(twice(21))
+print(os.waitstatus_to_exitcode(os.wait()[1]), twice(4))
+"""
+
+
+def test_a_child_forked_while_another_thread_compiles_can_compile(start, tmp_path):
+    (tmp_path / "program.py").write_text(FORKING)
+    assert start().stdout == "42 8\n"
