@@ -42,6 +42,16 @@ BINARY = [
 ]
 
 
+class _Replay:
+    """Choices from numbers that were drawn before, as `to_static` would not trace a function that draws its own."""
+
+    def __init__(self, shares):
+        self.share = iter(shares).__next__
+
+    def choice(self, options):
+        return options[int(self.share() * len(options))]
+
+
 def _input(choose, shape, dtype):
     """Perhaps broadcast, with its axes in another order, reversed or with gaps."""
     if choose.random() < 0.4:
@@ -56,9 +66,9 @@ def _structural(choose, x):
     """Something that is not elementwise, and keeps a shape that broadcasts with the others."""
     if not x.ndim or not x.size:
         return x.sum()
-    axes = choose.sample(range(x.ndim), choose.randint(1, x.ndim))
+    axes = sorted(range(x.ndim), key=lambda _: choose.share())[: choose.choice(range(x.ndim)) + 1]
     axis, width = axes[0], x.shape[-1]
-    weight = ol.to_tensor(normal(min(width, 80), min(width, 80), seed=1, dtype=x.dtype) / 8)
+    weight = (ol.arange(min(width, 80) ** 2) % 13 - 6).reshape([min(width, 80), -1]).astype(x.dtype) / 32
     options = [
         lambda: x.mean(axes, keepdim=True),
         lambda: x.mean(axes, keepdim=True) - x,
@@ -76,26 +86,38 @@ def _structural(choose, x):
     return choose.choice(options)()
 
 
-def random_program(seed):
+def _written(choose, x, y):
+    """A write to a copy of `x`, directly or through a view, between two reads."""
+    copy = x * 1
+    before = copy + 1
+    target = copy[::2] if x.ndim and choose.share() < 0.6 else copy
+    choose.choice([lambda: target.add_(y.sum().tanh()), lambda: target.scale_(0.5), lambda: target.fill_(2)])()
+    return before * 0.25 - copy
+
+
+def random_program(seed, writes=False):
     """A function and its arguments."""
     choose = random.Random(seed)
     shape, dtype = choose.choice(SHAPES), choose.choice(["float32"] * 7 + ["float64"])
     arrays = [_input(choose, shape, dtype) for _ in range(choose.randint(2, 4))]
+    shares = tuple(choose.random() for _ in range(200))
 
     def program(*inputs):
-        again, values = random.Random(seed), list(inputs)
+        again, values = _Replay(shares), list(inputs)
 
         def pick():
-            return values[-1] if again.random() < 0.5 else again.choice(values)
+            return values[-1] if again.share() < 0.5 else again.choice(values)
 
-        for _ in range(again.randint(3, 12)):
-            kind = again.random()
-            if kind < 0.35:
+        for _ in range(again.choice(range(3, 13))):
+            kind = again.share()
+            if writes and kind < 0.15:
+                values.append(_written(again, pick(), pick()))
+            elif kind < 0.35:
                 values.append(again.choice(UNARY)(pick()))
             elif kind < 0.75:
                 values.append(again.choice(BINARY)(pick(), pick()))
             else:
                 values.append(_structural(again, pick()))
-        return [values[-1], *again.choices(values, k=again.randint(0, 2))]
+        return [values[-1], *(again.choice(values) for _ in range(again.choice(range(3))))]
 
     return program, arrays

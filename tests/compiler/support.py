@@ -50,11 +50,12 @@ def seeds_for(outputs):
 
 def run_eagerly(function, arrays, seeds_for=seeds_for):
     ol.seed(5)
-    inputs = [wrap(array) for array in arrays]
+    on_host = ol.get_device() == "cpu"  # There the arrays keep their layouts.
+    inputs = [wrap(array) if on_host else ol.to_tensor(array) for array in arrays]
     for tensor in inputs:
         tensor.stop_gradient = False
     outputs = listed(function(*inputs))
-    pairs = [(y, wrap(seed)) for y, seed in zip(outputs, seeds_for([y._data for y in outputs])) if seed is not None]
+    pairs = [(y, ol.to_tensor(seed)) for y, seed in zip(outputs, seeds_for(outputs)) if seed is not None]
     ol.autograd.backward([y for y, _ in pairs], [seed for _, seed in pairs])
     return [y.numpy() for y in outputs] + [x.gradient() for x in inputs]
 

@@ -54,7 +54,7 @@ def test_formulas_agree_with_their_ops(part):
         return [CALLS[label](x * one, y * one, mask) for label, x, y in pairs]
 
     def seeds_for(outputs):
-        return [np.full_like(y, 0.75) if y.dtype.kind == "f" else None for y in outputs]
+        return [np.full(y.shape, 0.75, y.dtype) if y.dtype.kind == "f" else None for y in outputs]
 
     arrays = [np.ones_like(X), MASK, *[X, Y] * len(labels)]
     compiled = compile_for(function, *arrays, wanted=[False, False] + [True] * 2 * len(labels))

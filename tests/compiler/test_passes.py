@@ -160,5 +160,5 @@ def test_gradients_go_straight_into_their_memory_as_soon_as_they_are_final():
 
 def test_an_output_without_a_gradient_adds_no_nan():
     arrays = [-np.abs(normal(4))]
-    compiled = check(lambda x: [x * 2, x.sqrt()], *arrays, seeds_for=lambda outputs: [np.ones_like(outputs[0]), None])
+    compiled = check(lambda x: [x * 2, x.sqrt()], *arrays, seeds_for=lambda outputs: [np.ones(4, "float32"), None])
     assert np.isnan(run_compiled(compiled, arrays)[-1]).all()

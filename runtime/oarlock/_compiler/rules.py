@@ -122,8 +122,9 @@ class _Gradients:
         return found
 
     def _checked(self, results: list[Any], arrays: Sequence[Any], into: Sequence[Any]) -> list[Array]:
+        """A later loop may write over a result, so none may be the gradient that came in."""
         for result, spec in zip(results, self._specs):  # noqa: B905
-            if result is None or result is arrays[0] or (result.shape, result.dtype) != spec:
+            if result is None or (result.shape, result.dtype) != spec or np.may_share_memory(result, arrays[0]):
                 return self.by_walk(*arrays, into=into, known=results)
         return results
 
