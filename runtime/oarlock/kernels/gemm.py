@@ -26,11 +26,12 @@ from .tiles import ADD, multiply, panel
 
 _ITEM, _LINE = 4, 64  # Bytes.
 _DEPTH = 256  # Terms in a pass.
-_SKINNY_DEPTH = 64  # Where B streams from memory, and the next pass must fit the cache beside this one.
+_SKINNY_DEPTH = 96  # Where B streams from memory, and the next pass must fit the cache beside this one.
 _SKINNY_ROWS = 128
 # With so few rows there is no time to prefetch a large B. The processor does it, if a pass reads few rows of B.
 _FEW_ROWS, _SHALLOW_DEPTH, _LARGE_B = 8, 16, 3 << 20
 _GROUP = 1 << 16  # Elements of B packed at a time.
+_WIDEST_PANEL = 64
 _BAND = 48  # Rows of A at a time: whole tiles of every form, and whole cache lines if A is transposed.
 _IN_CACHE = 1 << 13  # A dense B of at most so many elements is not worth packing.
 _SCRATCH = _GROUP + _SKINNY_ROWS * _DEPTH + _LINE
@@ -73,6 +74,10 @@ def _rectangle(
                 if packs_a:
                     pack((deep, high), (left_operand[0], a_term, a_row), (strip, band))
                     left_operand = (strip, 1, band)
+                if band != rows and deep == terms and end - start == columns:  # A or C streams: fetch its next band.
+                    larger, step = (a, a_row) if terms > columns and a_term == 1 else (c, c_row)
+                    ahead = address(larger + (top + band) * step)
+                    pace = -(-band * step // (tiles * deep * -(-columns // width)))
                 for left in range(start, end, width):
                     wide = min(width, end - left)
                     source = b + (first * b_term + left * b_column)
@@ -95,6 +100,16 @@ def _cut(length: int, unit: int, part: int, parts: int) -> int:
 
 
 @inlined
+def _depth(rows: int, columns: int, terms: int, is_a_by_rows: bool, is_b_by_rows: bool) -> int:
+    """The most terms in a pass. It depends on the whole product, so that all rectangles sum alike."""
+    if rows <= _SKINNY_ROWS and columns > _DEPTH and is_b_by_rows:
+        return _SHALLOW_DEPTH if rows <= _FEW_ROWS and terms * columns >= _LARGE_B else _SKINNY_DEPTH
+    if rows > _SKINNY_ROWS and is_a_by_rows:  # If all of a narrow B fits a group, A is read once, from end to end.
+        return max(_DEPTH, _GROUP // (columns + -columns % _WIDEST_PANEL) // 16 * 16)
+    return _DEPTH
+
+
+@inlined
 def _task(task: int, grid: Any, a: Any, b: Any, c: Any, offsets: Any, addend: int, scratch: int, job: int) -> None:
     """One rectangle of one product. The matrices are the last two axes, and `offsets` lead to them, in bytes."""
     (down, across), rows, columns = grid, c.shape[-2], c.shape[-1]
@@ -102,9 +117,7 @@ def _task(task: int, grid: Any, a: Any, b: Any, c: Any, offsets: Any, addend: in
     left, right = _cut(columns, panel(), task % across, across), _cut(columns, panel(), task % across + 1, across)
     if top < bottom and left < right:
         (a_row, a_term), (b_term, b_column), c_row = a.strides[-2:], b.strides[-2:], c.strides[-2]
-        deepest = _SKINNY_DEPTH if rows <= _SKINNY_ROWS and b_column == _ITEM and columns > _DEPTH else _DEPTH
-        if deepest == _SKINNY_DEPTH and rows <= _FEW_ROWS and a.shape[-1] * columns >= _LARGE_B:
-            deepest = _SHALLOW_DEPTH
+        deepest = _depth(rows, columns, a.shape[-1], a_term == _ITEM, b_column == _ITEM)
         left_operand = (address(start_of(a)) + offsets[0] + top * a_row, a_row // _ITEM, a_term // _ITEM)
         right_operand = (address(start_of(b)) + offsets[1] + left * b_column, b_term // _ITEM, b_column // _ITEM)
         out = (address(start_of(c)) + offsets[2] + top * c_row + left * _ITEM, c_row // _ITEM)
@@ -149,7 +162,9 @@ def _grid(rows: int, columns: int, terms: int, threads: int) -> tuple[int, int]:
     """The rectangles down and across that finish soonest, if packing a column costs as much as 16 more rows."""
 
     def cost(grid: tuple[int, int]) -> int:
-        return (math.ceil(rows / 24 / grid[0]) * 24 + 16) * (math.ceil(columns / 64 / grid[1]) * 64 + 8)
+        return (math.ceil(rows / 24 / grid[0]) * 24 + 16) * (
+            math.ceil(columns / _WIDEST_PANEL / grid[1]) * _WIDEST_PANEL + 8
+        )
 
     tasks = max(1, min(threads, rows * columns * terms // _SMALLEST_TASK))
     return min(((down, tasks // down) for down in range(1, tasks + 1)), key=cost)
