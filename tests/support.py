@@ -40,11 +40,23 @@ def run(*command, timeout=90, env=None, **options):
     )
 
 
+def plain_starter(*hosts):
+    """mpiexec for so many ranks on each host. The hosts are all this machine, and talk by TCP."""
+    starter = mpiexec.local_starter(mpiexec.find(), sum(hosts))
+    if len(hosts) > 1:
+        starter[starter.index("-hosts") + 1] = ",".join(f"host{k}:{ranks}" for k, ranks in enumerate(hosts))
+    return starter
+
+
 def run_rank_tests(ranks, transport, options=(), env=None):
-    """tests/ranks, with pytest-mpi under plain mpiexec. The first rank to fail ends the job."""
+    """tests/ranks, with pytest-mpi under plain mpiexec. The first rank to fail ends the job.
+
+    `ranks` is a number, or one for each host.
+    """
+    hosts = ranks if isinstance(ranks, tuple) else (ranks,)
+    ranks, starter = sum(hosts), plain_starter(*hosts)
     command = ["-m", "mpi4py", "-m", "pytest", "-xq", "--with-mpi", "-p", "no:cacheprovider", *options, "tests/ranks"]
     settings = mpiexec.environment(ranks, None) | {"OARLOCK_TRANSPORT": transport, "OARLOCK_TIMEOUT": "120"}
-    starter = mpiexec.local_starter(mpiexec.find(), ranks)
     job = run(*starter, sys.executable, *command, env=settings | (env or {}), cwd=ROOT, timeout=280)
     assert job.returncode == 0, job.stdout[-8000:] + job.stderr[-2000:]
     assert len(re.findall(r"\d\d+ passed", job.stdout)) == ranks
@@ -118,3 +130,14 @@ class Rerun(ol.autograd.PyLayer):
         with ol.enable_grad():
             ctx.layer(ctx.x).backward(dy)
         return ctx.x.grad
+
+
+@contextlib.contextmanager
+def recording(startup=None):
+    """Static mode, in a new Program."""
+    ol.enable_static()
+    try:
+        with ol.static.program_guard(program := ol.static.Program(), startup or ol.static.Program()):
+            yield program
+    finally:
+        ol.disable_static()

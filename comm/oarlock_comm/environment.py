@@ -36,6 +36,17 @@ def is_started_by_open_mpi() -> bool:
     return "OMPI_COMM_WORLD_SIZE" in os.environ and "PMI_SIZE" not in os.environ
 
 
+def is_started_by_srun() -> bool:
+    """An mpiexec inside an allocation also runs srun, but for its helpers, whose variables the ranks inherit."""
+    by_mpiexec = "MPI_LOCALRANKID" in os.environ or "OMPI_COMM_WORLD_SIZE" in os.environ
+    return "SLURM_STEP_NUM_TASKS" in os.environ and not by_mpiexec
+
+
+def lacks_pmi_for_own_mpich() -> bool:
+    """Whether the starter offers only PMIx, and the library is not a site's, which may well speak that."""
+    return "PMIX_RANK" in os.environ and not {"PMI_FD", "PMI_PORT", "MPI4PY_LIBMPI"} & os.environ.keys()
+
+
 def local_rank() -> int:
     """This rank's position among those on its host."""
     return next((_whole_number(name) for name in _LOCAL_RANKS if name in os.environ), placement().rank)

@@ -33,7 +33,7 @@ _LONGEST_DEADLINE = 1e9
 
 class Job(NamedTuple):
     world: Channel
-    ranks_on_host: int
+    ranks_on_cores: int  # Those that may run on this rank's cores, itself included.
 
 
 def alone() -> Channel:
@@ -55,7 +55,7 @@ def join_job(supervisor: Supervisor | None) -> Job:
             "or evaluate in a subprocess, start that with `launch`, e.g. launch --nproc 1 script.py"
         )
     mpi, ours_to_finalise = _load_mpi()
-    from .mpi_transport import MpiTransport, count_on_host
+    from .mpi_transport import MpiTransport
     from .shm_transport import upgrade
 
     if supervisor is not None:
@@ -64,7 +64,7 @@ def join_job(supervisor: Supervisor | None) -> Job:
     progress.enlist()
     with _deadline(timeout if supervisor is None else math.inf):
         comm = _wait_for_all_ranks_to_start(mpi, expected)
-        ranks_on_host, shared = count_on_host(comm), comm.allreduce(shared, mpi.LAND)
+        ranks_on_cores, shared = _count_on_own_cores(mpi, comm), comm.allreduce(shared, mpi.LAND)
         _unlink_mpich_memory()
         watch = _start_watch(comm, progress, supervisor)
         choose = upgrade if shared else lambda plain: plain
@@ -73,7 +73,7 @@ def join_job(supervisor: Supervisor | None) -> Job:
     atexit.register(_leave, world, watch, supervisor, mpi, ours_to_finalise)
     if supervisor is not None:
         supervisor.tell("joined")
-    return Job(world, ranks_on_host)
+    return Job(world, ranks_on_cores)
 
 
 def _load_mpi() -> tuple[Any, bool]:
@@ -95,9 +95,13 @@ def _load_mpi() -> tuple[Any, bool]:
 def _wait_for_all_ranks_to_start(mpi: Any, expected: environment.Placement) -> Intracomm:
     library = mpi.get_vendor()[0]
     cure = "Start it with `launch`, or with the mpiexec that belongs to that library, which MPI4PY_LIBMPI chooses."
+    if environment.is_started_by_srun():
+        cure = f"Start it with `srun --mpi={'pmix' if library == 'Open MPI' else 'pmi2'}`, which that library speaks."
     if not mpi.Is_initialized():
         if library == "MPICH" and environment.is_started_by_open_mpi():  # It would abort, and not say why.
             raise RuntimeError(f"Open MPI's mpiexec started this process, but its MPI library is MPICH. {cure}")
+        if library == "MPICH" and environment.is_started_by_srun() and environment.lacks_pmi_for_own_mpich():
+            raise RuntimeError(f"srun started this process with PMIx, but its MPI library is pip's MPICH. {cure}")
         mpi.Init_thread(mpi.THREAD_MULTIPLE)
     if (handler := signal.getsignal(signal.SIGUSR1)) is not None:
         with contextlib.suppress(ValueError):  # Only the main thread may.
@@ -108,6 +112,15 @@ def _wait_for_all_ranks_to_start(mpi: Any, expected: environment.Placement) -> I
             f"{mpi.COMM_WORLD.size}, so it would train alone. The library is {library}. {cure}"
         )
     return mpi.COMM_WORLD.Dup()
+
+
+def _count_on_own_cores(mpi: Any, comm: Intracomm) -> int:
+    """A starter that binds ranks, as srun does, has shared the cores out already."""
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+    host = comm.Split_type(mpi.COMM_TYPE_SHARED)
+    count = sum(not cores.isdisjoint(theirs) for theirs in host.allgather(cores))
+    host.Free()
+    return count
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Buckets that MPI averages: in host memory, or on a GPU if the library can read that."""
+"""Buckets that travel through MPI: in host memory, or on a GPU if the library can read that."""
 
 from __future__ import annotations
 
@@ -7,19 +7,19 @@ import ctypes
 import functools
 import itertools
 import mmap
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from mpi4py import MPI
 
-from .mpi_calls import TRANSFER_BUSY_SECONDS, Calls, is_agreed, pieces, start_comparison, start_reduction
+from . import courier, exchange
+from .exchange import Share, Steps
+from .mpi_calls import TRANSFER_BUSY_SECONDS, Calls, count_on_host, is_agreed, start_comparison, start_reduction
 from .progress import Progress
 from .segment import whole_lines
-from .transport import BucketSpec
-
-# Each step of one bucket's averaging yields a test of whether the next may begin.
-Steps = Iterator[Callable[[], bool]]
+from .transport import AVG, BucketSpec, gpu_library
 
 # Communicators of dropped buckets. They are freed between collectives, because a finaliser runs anywhere.
 _retired: list[MPI.Intracomm] = []
@@ -33,78 +33,74 @@ def is_cuda_aware() -> bool:
     return False
 
 
-class MpiBuckets:
+class TravellingBuckets:
+    """Takes each started bucket through its steps, on whichever thread calls: the rank's own, or the courier."""
+
+    arrays: list[Any]
     _comparison: Calls  # Of the pass under way.
 
-    def __init__(self, parent: MPI.Intracomm, specs: Sequence[BucketSpec], progress: Progress) -> None:
+    def __init__(self, parent: MPI.Intracomm, progress: Progress, has_courier: bool) -> None:
         self._started, self._begun, self._is_in_pass = 0, 0, False
         while _retired:
             _retired.pop().Free()
         self._comm, self._progress = parent.Dup(), progress
-        self._libraries = [library for _, _, library in specs]
+        self._has_courier = has_courier and courier.is_allowed()
         self._under_way: dict[Steps, Callable[[], bool]] = {}
-        # Pages of their own, so that pinning them hides nothing else from a forked child.
-        sizes = [whole_lines(dtype.itemsize * count) * (library is np) for dtype, count, library in specs]
-        block = np.frombuffer(mmap.mmap(-1, max(sum(sizes), 1), mmap.MAP_PRIVATE), np.uint8)
-        self.arrays = [
-            block[end - size : end].view(dtype)[:count] if library is np else library.zeros(count, dtype)
-            for (dtype, count, library), size, end in zip(specs, sizes, itertools.accumulate(sizes), strict=True)
-        ]
+        self._turn = threading.Lock()
+        self._failure: Exception | None = None  # The courier's, for the rank to raise.
+
+    def _average(self, number: int) -> Steps:
+        """The steps must not refer to this object, which a failed pass is to free at once."""
+        raise NotImplementedError
+
+    def _can_begin(self, number: int) -> bool:
+        return True
 
     def begin(self, digest: int) -> None:
-        self._comparison = start_comparison(self._comm, digest)
-        self._started, self._begun, self._is_in_pass = 0, 0, True
+        with self._turn:
+            self._comparison = start_comparison(self._comm, digest)
+            self._started, self._begun, self._is_in_pass = 0, 0, True
+        if self._has_courier:
+            courier.take(self)
 
     def start_next(self) -> None:
         self._started += 1
         self.advance()
+        if self._has_courier:
+            courier.take(self)
 
     def advance(self) -> None:
-        if not (self._comparison.are_done() and is_agreed(self._comparison)):
-            return
-        for number in range(self._begun, self._started):
-            steps = self._on_host(number) if self._libraries[number] is np else self._on_gpu(number)
-            self._under_way[steps] = next(steps)
-        self._begun = self._started
+        with self._turn:
+            if self._failure is not None:
+                raise self._failure
+            self._take_steps()
+
+    def carry_on(self) -> bool:
+        with self._turn:
+            try:
+                return self._failure is None and self._take_steps()
+            except Exception as error:
+                self._failure = error
+                return False
+
+    def _take_steps(self) -> bool:
+        """Whether any are left that could be taken later."""
+        if not self._comparison.are_done():
+            return True
+        if not is_agreed(self._comparison):
+            return False
+        while self._begun < self._started and self._can_begin(self._begun):
+            self._under_way[self._average(self._begun)] = lambda: True
+            self._begun += 1
         for steps in list(self._under_way):
             while steps in self._under_way and self._under_way[steps]():
-                if (is_ready := next(steps, None)) is None:
+                with np.errstate(all="ignore"):  # Scaled gradients overflow as a matter of course.
+                    is_ready = next(steps, None)
+                if is_ready is None:
                     del self._under_way[steps]
                 else:
                     self._under_way[steps] = is_ready
-
-    def _on_host(self, number: int) -> Steps:
-        array = self.arrays[number]
-        total = start_reduction(self._comm, array.astype(np.float32) if array.itemsize < 4 else array)
-        yield total.are_done
-        np.divide(total.arrays[0], self._comm.size, out=array, casting="unsafe")
-
-    def _on_gpu(self, number: int) -> Steps:
-        """Each rank gathers one slice from all, averages it, and sends it back.
-
-        Sends and receives, because Open MPI's non-blocking reductions do not take GPU memory.
-        """
-        array, cupy, rank, size = self.arrays[number], self._libraries[number], self._comm.rank, self._comm.size
-        cuts = [array.size * k // size for k in range(size + 1)]
-        slices = [array[low:high] for low, high in itertools.pairwise(cuts)]
-        gathered = cupy.empty((size, slices[rank].size), array.dtype)
-        gathered[rank] = slices[rank]
-        yield _drained(cupy)
-        yield self._exchange(slices, list(gathered), 2 * number).are_done
-        slices[rank][...] = (gathered.astype(np.float32) if array.itemsize < 4 else gathered).sum(0) / size
-        yield _drained(cupy)
-        yield self._exchange([slices[rank]] * size, slices, 2 * number + 1).are_done
-
-    def _exchange(self, outgoing: Sequence[Any], incoming: Sequence[Any], tag: int) -> Calls:
-        comm = self._comm
-        requests = [
-            post(piece, peer, tag)
-            for post, arrays in ((comm.Irecv, incoming), (comm.Isend, outgoing))
-            for peer, array in enumerate(arrays)
-            if peer != comm.rank and array.size
-            for piece in pieces(array.view(np.uint8))
-        ]
-        return Calls(requests, *outgoing, *incoming)
+        return self._begun < self._started or bool(self._under_way)
 
     def finish(self) -> None:
         def is_done() -> bool:
@@ -119,7 +115,27 @@ class MpiBuckets:
             _retired.append(self._comm)
 
 
-def _drained(cupy: Any) -> Callable[[], bool]:
-    """Whether the GPU has done all that is queued now. MPI knows nothing of streams."""
-    event = cupy.cuda.get_current_stream().record()
-    return lambda: bool(event.done)
+class MpiBuckets(TravellingBuckets):
+    def __init__(self, parent: MPI.Intracomm, specs: Sequence[BucketSpec], progress: Progress) -> None:
+        # Within a host the cores do the copying, so there is nothing to hide. A GPU's stream is its thread's.
+        spans_hosts = count_on_host(parent) < parent.size
+        super().__init__(parent, progress, has_courier=spans_hosts and gpu_library(specs) is None)
+        self._libraries = [library for _, _, library in specs]
+        # Pages of their own, so that pinning them hides nothing else from a forked child.
+        sizes = [whole_lines(dtype.itemsize * count) * (library is np) for dtype, count, library in specs]
+        block = np.frombuffer(mmap.mmap(-1, max(sum(sizes), 1), mmap.MAP_PRIVATE), np.uint8)
+        self.arrays = [
+            block[end - size : end].view(dtype)[:count] if library is np else library.zeros(count, dtype)
+            for (dtype, count, library), size, end in zip(specs, sizes, itertools.accumulate(sizes), strict=True)
+        ]
+
+    def _average(self, number: int) -> Steps:
+        comm, array, library = self._comm, self.arrays[number], self._libraries[number]
+        if library is np and not exchange.is_narrow(array):
+            return _average_by_mpi(comm, array)
+        return exchange.all_reduce(comm, [Share(array, range(comm.size))], AVG, comm.size, number, library)
+
+
+def _average_by_mpi(comm: MPI.Intracomm, array: np.ndarray) -> Steps:
+    yield start_reduction(comm, array).are_done
+    array /= comm.size

@@ -19,6 +19,18 @@ TRANSFER_BUSY_SECONDS = 5.0
 _in_flight: set[Calls] = set()
 
 
+def count_on_host(comm: MPI.Intracomm) -> int:
+    """How many of its ranks are on this one's host. All must be known to have arrived."""
+    host = comm.Split_type(MPI.COMM_TYPE_SHARED)
+    count = host.size
+    host.Free()
+    return count
+
+
+def is_one_piece(array: np.ndarray) -> bool:
+    return array.size <= LARGEST_COUNT
+
+
 def pieces(flat: Any) -> Iterator[Any]:
     return (flat[start : start + LARGEST_COUNT] for start in range(0, flat.size, LARGEST_COUNT))
 

@@ -12,7 +12,8 @@ import numpy as np
 from mpi4py import MPI
 
 from .mpi_buckets import MpiBuckets, is_cuda_aware
-from .mpi_calls import LARGEST_COUNT, Calls, is_agreed, pieces, start_comparison, start_reduction
+from .mpi_calls import Calls, is_agreed, is_one_piece, pieces, start_comparison, start_reduction
+from .parts import Parts, pass_through
 from .progress import BUSY_SECONDS, Chore, Progress
 from .staged_buckets import StagedBuckets
 from .transport import (
@@ -27,15 +28,9 @@ from .transport import (
     gpu_library,
 )
 
+_STAGE_BYTES = 1 << 25  # For all ranks' rows together.
 _OPERATORS = (MPI.SUM, MPI.MAX, MPI.MIN, MPI.PROD, MPI.SUM)
-
-
-def count_on_host(comm: MPI.Intracomm) -> int:
-    """How many of its ranks are on this one's host. All must be known to have arrived."""
-    host = comm.Split_type(MPI.COMM_TYPE_SHARED)
-    count = host.size
-    host.Free()
-    return count
+_EXCHANGE_TAG, _HEADER_TAG, _DATA_TAG = range(3)
 
 
 class MpiTransport:
@@ -44,6 +39,10 @@ class MpiTransport:
     def __init__(self, comm: MPI.Intracomm, progress: Progress, upgrade: Callable[[MpiTransport], Transport]) -> None:
         """`upgrade` picks the best transport for the ranks of a split."""
         self.comm, self.progress, self._upgrade = comm, progress, upgrade
+
+    @property
+    def mpi(self) -> MpiTransport:
+        return self
 
     def barrier(self, digest: int, meanwhile: Chore = None) -> None:
         comparison = start_comparison(self.comm, digest)
@@ -68,12 +67,46 @@ class MpiTransport:
 
     def all_gather(self, digest: int, data: np.ndarray, rows: np.ndarray, meanwhile: Chore = None) -> None:
         self.barrier(digest, meanwhile)
-        if data.size <= LARGEST_COUNT:
+        if is_one_piece(rows):
             requests = [self.comm.Iallgather(data, rows)]
         else:
             rows[self.comm.rank] = data
             requests = [self.comm.Ibcast(piece, root) for root, row in enumerate(rows) for piece in pieces(row)]
         Calls(requests, data, rows).complete(self.progress)
+
+    def all_gather_parts(self, digest: int, parts: Parts) -> None:
+        self.barrier(digest)
+        width = min(max(sum(array.size for array in arrays) for arrays in parts), _STAGE_BYTES // len(parts))
+        stage, starts = np.empty((len(parts), width), np.uint8), [rank * width for rank in range(len(parts))]
+
+        def meet(counts: list[int]) -> None:
+            Calls([self.comm.Iallgatherv(MPI.IN_PLACE, [stage, counts, starts, MPI.BYTE])], stage).complete(
+                self.progress
+            )
+
+        pass_through(parts, self.comm.rank, width, lambda: stage, meet)
+
+    def exchange(self, outgoing: Sequence[np.ndarray], incoming: Sequence[np.ndarray]) -> None:
+        """Bytes for and from each other rank. All must be known to have arrived, and to agree."""
+        requests = [
+            post(piece, peer, _EXCHANGE_TAG)
+            for post, parts in ((self.comm.Irecv, incoming), (self.comm.Isend, outgoing))
+            for peer, part in enumerate(parts)
+            if peer != self.comm.rank
+            for piece in pieces(part)
+        ]
+        Calls(requests, *outgoing, *incoming).complete(self.progress)
+
+    def send(self, header: np.ndarray, data: np.ndarray, peer: int, lane: Progress) -> None:
+        """Wait until `peer` has taken the header, and then the bytes."""
+        Calls([self.comm.Issend(header, peer, _HEADER_TAG)], header).complete(lane, None, BUSY_SECONDS)
+        Calls([self.comm.Isend(piece, peer, _DATA_TAG) for piece in pieces(data)], data).complete(lane)
+
+    def receive_header(self, header: np.ndarray, peer: int, lane: Progress) -> None:
+        Calls([self.comm.Irecv(header, peer, _HEADER_TAG)], header).complete(lane, None, BUSY_SECONDS)
+
+    def receive_data(self, data: np.ndarray, peer: int, lane: Progress) -> None:
+        Calls([self.comm.Irecv(piece, peer, _DATA_TAG) for piece in pieces(data)], data).complete(lane)
 
     def buckets(
         self, digest: int, specs: Sequence[BucketSpec], shared: Callable[..., Buckets | None] | None = None

@@ -14,7 +14,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from . import segment
-from .mpi_transport import MpiTransport, count_on_host
+from .host_transport import across_hosts
+from .mpi_calls import count_on_host
+from .mpi_transport import MpiTransport
+from .parts import Parts, pass_through
 from .progress import Chore, Progress
 from .segment import whole_lines
 from .shm_buckets import ShmBuckets
@@ -34,10 +37,10 @@ def _slice_of(rank: int, ranks: int, count: int, itemsize: int) -> tuple[int, in
 
 
 def upgrade(mpi: MpiTransport) -> Transport:
-    """Shared memory if all the ranks are on one host and can map one segment, or else `mpi` itself."""
+    """Shared memory among the ranks of each host if they can map one segment, or else `mpi` itself."""
     ranks = mpi.comm.size
     if count_on_host(mpi.comm) < ranks:  # Hosts that are one machine could map it, but stand for separate ones.
-        return mpi
+        return across_hosts(mpi)
     memory = segment.share(mpi.comm, Counter.size(ranks) + 2 * ranks * _STAGE_BYTES)
     return mpi if memory is None else ShmTransport(mpi, memory)
 
@@ -46,7 +49,7 @@ class ShmTransport:
     name = "shm"
 
     def __init__(self, mpi: MpiTransport, memory: np.ndarray) -> None:
-        self._mpi, self.progress = mpi, mpi.progress
+        self.mpi, self.progress = mpi, mpi.progress
         self._rank, self._ranks = mpi.comm.rank, mpi.comm.size
         self._rounds = Counter(memory[: Counter.size(self._ranks)], self._rank)
         self._stages = memory[Counter.size(self._ranks) :].reshape(2, self._ranks, _STAGE_BYTES)
@@ -95,14 +98,17 @@ class ShmTransport:
             self.barrier(digest, meanwhile)
             rows[:, start : start + _STAGE_BYTES] = staged
 
+    def all_gather_parts(self, digest: int, parts: Parts) -> None:
+        pass_through(parts, self._rank, _STAGE_BYTES, self._next_stage, lambda _: self.barrier(digest))
+
     def buckets(self, digest: int, specs: Sequence[BucketSpec]) -> Buckets:
         self.barrier(digest)
-        return self._mpi.buckets(digest, specs, self._shared_buckets)
+        return self.mpi.buckets(digest, specs, self._shared_buckets)
 
     def _shared_buckets(self, specs: Sequence[BucketSpec]) -> Buckets | None:
-        memory = segment.share(self._mpi.comm, ShmBuckets.size(specs, self._ranks))
+        memory = segment.share(self.mpi.comm, ShmBuckets.size(specs, self._ranks))
         return None if memory is None else ShmBuckets(memory, specs, self._rank, self._ranks, self.progress)
 
     def split(self, digest: int, position: int | None, progress: Progress) -> Transport | None:
         self.barrier(digest)
-        return self._mpi.split(digest, position, progress)
+        return self.mpi.split(digest, position, progress)

@@ -25,6 +25,7 @@ class Group:
         self.nranks = self.world_size = len(ranks)
         self._channel = channel
         self._wrappers = itertools.count()
+        self._is_destroyed = False
 
     def is_member(self) -> bool:
         return self._channel is not None
@@ -40,6 +41,7 @@ class Group:
 
 _world: Group | None = None
 _alone = Group(0, [0], job.alone())
+_subgroups: dict[int, Group] = {}
 _group_ids = itertools.count(1)
 _warned_under: object = None
 
@@ -50,10 +52,12 @@ def join() -> Group | None:
     """Connect to the other ranks, if there are any and it has not been done."""
     global _world
     if _world is None and get_world_size() > 1:
-        channel, ranks_on_host = job.join_job(line.current)
-        share_cores(ranks_on_host)
+        channel, ranks_on_cores = job.join_job(line.current)
+        share_cores(ranks_on_cores)
         set_replica(channel.rank)
         _world = Group(0, channel.ranks, channel)
+    if _world is not None:
+        _world._is_destroyed = False
     return _world
 
 
@@ -73,12 +77,14 @@ def resolve(group: Group | None, caller: str) -> Group:
     if group is not None:
         if not isinstance(group, Group):
             raise TypeError(f"{caller} takes a group from new_group(), not {type(group).__name__}.")
+        if group._is_destroyed:
+            raise RuntimeError(f"{caller} got a group that destroy_process_group() has ended. Make a new_group().")
         return group
-    if _world is not None:
+    if _world is not None and not _world._is_destroyed:
         return _world
     if get_world_size() > 1:
         raise RuntimeError(
-            f"{caller} needs the other {get_world_size() - 1} rank(s) of this job, which are not connected yet. "
+            f"{caller} needs the other {get_world_size() - 1} rank(s) of this job, which are not connected. "
             "Call oarlock.distributed.init_parallel_env() first."
         )
     return _alone
@@ -86,20 +92,20 @@ def resolve(group: Group | None, caller: str) -> Group:
 
 def is_initialized() -> bool:
     """Whether `init_parallel_env` has connected this process to other ranks."""
-    return _world is not None
+    return _world is not None and not _world._is_destroyed
 
 
 def get_rank(group: Group | None = None) -> int:
     """This process's rank in the job, or in `group`."""
-    if group is None and _world is None:
-        return environment.placement().rank
+    if group is None:
+        return environment.placement().rank if _world is None else _world.rank
     return resolve(group, "get_rank").rank
 
 
 def get_world_size(group: Group | None = None) -> int:
     """The number of ranks in the job, or in `group`."""
-    if group is None and _world is None:
-        return environment.placement().size
+    if group is None:
+        return environment.placement().size if _world is None else _world.world_size
     return resolve(group, "get_world_size").world_size
 
 
@@ -115,4 +121,41 @@ def new_group(
         raise ValueError(f"A group needs distinct ranks from 0 to {world.nranks - 1}, not {members}.")
     assert world._channel is not None
     channel = world._channel.split(members, environment.timeout() if timeout is None else timeout.total_seconds())
-    return Group(next(_group_ids), members, channel)
+    group = Group(next(_group_ids), members, channel)
+    _subgroups[group.id] = group
+    return group
+
+
+def get_group(id: int = 0) -> Group:
+    """The group with this `id`. That of all ranks has 0."""
+    if id == 0:
+        return resolve(None, "get_group")
+    if id not in _subgroups:
+        raise ValueError(f"There is no group {id!r}. The ids in use are {[0, *_subgroups]}.")
+    return _subgroups[id]
+
+
+def get_backend(group: Group | None = None) -> str:
+    """Always "MPI", whether or not the ranks also share memory."""
+    resolve(group, "get_backend")
+    return "MPI"
+
+
+def is_available() -> bool:
+    """Whether oarlock was built with its distributed part, which it always is."""
+    return True
+
+
+def destroy_process_group(group: Group | None = None) -> None:
+    """Wait for what `group` has under way, and refuse it from then on. Without one, do that for all groups.
+
+    The process stays in its job, so `init_parallel_env()` brings back the group of all ranks.
+    """
+    is_all = group is None or resolve(group, "destroy_process_group").id == 0
+    for each in (*_subgroups.values(), _world) if is_all else (group,):
+        if each is not None:
+            if each._channel is not None:
+                each._channel.backlog.drain()
+                each._channel.mailbox.drain()
+            each._is_destroyed = True
+            _subgroups.pop(each.id, None)

@@ -66,12 +66,12 @@ def set_thread_count(count: int) -> None:
         _pool()[_THREADS], _slots = _threads, max(_threads, _pool()[_STARTED] + 1)
 
 
-def share_cores(ranks_on_host: int) -> None:
+def share_cores(ranks_on_cores: int) -> None:
     """Take this rank's share of the cores, unless the user or the launcher has set a number of threads."""
     if requested_threads(os.environ) is None:
         import threadpoolctl
 
-        set_thread_count(share_of_cores(ranks_on_host))
+        set_thread_count(share_of_cores(ranks_on_cores))
         threadpoolctl.threadpool_limits(_threads)
 
 
