@@ -17,12 +17,12 @@ import types
 from collections.abc import Sequence
 from typing import Any
 
+from .blame import assess
 from .line import Line
 from .processes import STACK_SIGNAL
 
 # Tells oarlock whether to wait for the other ranks at exit.
 _ENDS = "OARLOCK_RANK_ENDS"
-_OWN_PACKAGES = ("oarlock", "oarlock_comm", "oarlock_launch", "runpy")
 _LONGEST_SUMMARY = 4000
 
 
@@ -45,8 +45,7 @@ def run(command: Sequence[str], is_module: bool, launcher: Line) -> None:
             _run_file(os.path.abspath(command[0]))
     except SystemExit as request:
         if request.code not in (None, 0):
-            is_number = isinstance(request.code, int)
-            _note_failure(launcher, request.code if is_number else 1, "" if is_number else str(request.code))
+            _note_failure(launcher, request.code if isinstance(request.code, int) else 1, request)
         raise
     except BaseException as error:
         frames = error.__traceback__
@@ -54,7 +53,7 @@ def run(command: Sequence[str], is_module: bool, launcher: Line) -> None:
             frames = frames.tb_next
         code = 130 if isinstance(error, KeyboardInterrupt) else 1
         sys.excepthook(type(error), error.with_traceback(frames), frames)
-        _note_failure(launcher, code, _summarise(error), _culprits(error))
+        _note_failure(launcher, code, error)
         raise SystemExit(code) from None
     finally:
         if launcher.ask("is stopping"):  # The signal may have cut another rank's collective short.
@@ -92,23 +91,8 @@ class _MpiImport:
             self._launcher.tell("importing")
 
 
-def _summarise(error: BaseException) -> str:
-    """The error, after the innermost line of the user's that it passed."""
-    sites = [
-        f"{os.path.basename(frame.f_code.co_filename)}:{number}: "
-        for frame, number in traceback.walk_tb(error.__traceback__)
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in _OWN_PACKAGES
-    ]
-    text = "".join(traceback.format_exception_only(error)).rstrip()
-    return "".join(sites[-1:]) + text.removeprefix(f"{type(error).__module__}.")
-
-
-def _culprits(error: BaseException) -> list[int] | None:
-    """None if the fault is this rank's own. The guard names others, and MPI fails when one has gone."""
-    return getattr(error, "_culprits", [] if type(error).__module__ == "mpi4py.MPI" else None)
-
-
-def _note_failure(launcher: Line, code: Any, summary: str, culprits: list[int] | None = None) -> None:
+def _note_failure(launcher: Line, code: int, error: BaseException) -> None:
+    summary, culprits = assess(error)
     os.environ[_ENDS] = "alone"
     with contextlib.suppress(AttributeError, OSError, ValueError):
         sys.stdout.flush()
