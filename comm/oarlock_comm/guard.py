@@ -10,27 +10,37 @@ import functools
 import math
 import os
 import sys
+import threading
 from collections import Counter
 from collections.abc import Sequence
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar
 
 EXIT = "the end of the program"
+JOIN = "the roll call of model.join()"
+FOLLOW = "following the other ranks"
+
+# In the background, `site` is the line that started the call under way.
+origin = threading.local()
 
 _Error = TypeVar("_Error", bound="GuardError")
 
 _MOST_DESCRIBED = 3
 _PRIME = 2**63 - 25
-_OWN_PACKAGES = ("oarlock", "oarlock_comm")
+_OWN_PACKAGES = ("oarlock", "oarlock_comm", "numpy")  # NumPy wraps the backward walk.
 _CURES = {
     "kind": "Every rank must make the same collective calls in the same order. Look for one under an `if` on "
-    "the rank, and for ranks with more batches than others (DistributedBatchSampler gives all the same number).",
+    "the rank, and for ranks with more batches than others (DistributedBatchSampler gives all the same number, and "
+    "model.join() lets them differ).",
+    "join": "Inside model.join(), a rank that has run out of batches serves only the joined models and scale_loss. "
+    "Move other collectives, such as a Checkpointer's maybe_save, after the block, and join every model trained in it.",
     "step": "A rank skipped a backward pass or an optimizer step that the others ran. Skip it on all ranks, or "
     "on none: dist.scale_loss(loss, weight=0) lets a rank contribute nothing.",
     "dtype": 'Every rank must pass the same dtype. Cast before the call, e.g. x.astype("float32").',
     "shape": "Every rank must pass the same shape. Pad to a common one, or use all_gather_object.",
     "reduction": "Every rank must pass the same ReduceOp.",
     "root": "Every rank must name the same source rank.",
+    "target": "Every rank must name the same destination rank.",
     "members": "Every rank must pass the same list of ranks.",
 }
 
@@ -71,12 +81,14 @@ class Signature(NamedTuple):
     reduction: str | None = None
     root: int | None = None
     members: tuple[int, ...] | None = None
+    target: int | None = None
 
     def __str__(self) -> str:
         details = {
             f"{self.dtype}{list(self.shape or ())}": self.dtype,
             f"{self.reduction}": self.reduction,
             f"from rank {self.root}": self.root,
+            f"to rank {self.target}": self.target,
             f"of ranks {list(self.members or ())}": self.members,
             f"after {self.step} optimizer steps": self.step,
         }
@@ -91,6 +103,8 @@ def digest(signature: Signature) -> int:
 
 def call_site(frame: FrameType | None = None) -> str:
     """The innermost line of the user's program."""
+    if frame is None and hasattr(origin, "site"):
+        return origin.site
     frame = frame or sys._getframe()
     while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] in _OWN_PACKAGES:
         frame = frame.f_back
@@ -135,9 +149,17 @@ def mismatch(number: int, ranks: Sequence[int], calls: Sequence[tuple[Signature,
     else:
         cause = f"the ranks disagree on {field} in collective {number} ({signatures[0].kind})."
     table = tabulate(ranks, [f"{signature}  {site}" for signature, site in calls])
-    return CollectiveMismatch(f"{cause}\n{table}\n{_CURES[field]}")._blaming(
-        gone or odd_ones(ranks, list(map(str, signatures)))
-    )
+    cure = _CURES["join" if not gone and any(signature.kind == JOIN for signature in signatures) else field]
+    return CollectiveMismatch(f"{cause}\n{table}\n{cure}")._blaming(gone or odd_ones(ranks, list(map(str, signatures))))
+
+
+def misfit(ranks: Sequence[int], calls: Sequence[tuple[Signature, str]]) -> CollectiveMismatch:
+    """For the sender and the receiver of one message, in that order."""
+    table = tabulate(ranks, [f"{signature}  {site}" for signature, site in calls])
+    return CollectiveMismatch(
+        f"what rank {ranks[0]} sent is not what rank {ranks[1]} expects.\n{table}\n"
+        "Both ends must have the same dtype and shape. Messages between two ranks arrive in the order of sending."
+    )._blaming(sorted(set(ranks)))
 
 
 def odd_ones(ranks: Sequence[int], claims: Sequence[object]) -> list[int]:
@@ -159,10 +181,8 @@ def lateness(number: int, signature: Signature, site: str, waited: float, timeou
     )
 
 
-def absent(
-    number: int, signature: Signature, timeout: float, absence: Absence, frame: FrameType | None = None
-) -> GuardError:
-    what = _collective(number, signature, call_site(frame))
+def absent(number: int, signature: Signature, timeout: float, absence: Absence, site: str = "") -> GuardError:
+    what = _collective(number, signature, site or call_site())
     if absence.gone:
         return CollectiveMismatch(
             f"{name_ranks(absence.gone)} left the job before {what}.\n"

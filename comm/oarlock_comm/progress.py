@@ -16,6 +16,7 @@ from .guard import Absence, Signature
 Chore = Callable[[], None] | None
 
 BUSY_SECONDS = 0.02
+_BACKGROUND_PAUSE = 5e-5
 
 
 class Alarm(NamedTuple):
@@ -34,15 +35,31 @@ class Late(Exception):
 class Progress:
     """`key` is the group's name on all of its `ranks`. `groups` has every group that this rank is in."""
 
-    def __init__(self, ranks: Sequence[int], timeout: float, parent: Progress | None = None) -> None:
+    def __init__(self, ranks: Sequence[int], timeout: float, parent: Progress | None = None, name: str = "") -> None:
         self.ranks, self.timeout = list(ranks), timeout
-        self.key: str = "world" if parent is None else f"{parent.key}/{parent.number}"
+        self.key: str = "world" if parent is None else f"{parent.key}/{name or parent.number}"
         self.groups: dict[str, Progress] = {} if parent is None else parent.groups
         self.number: int = 0
         # Of a collective that has begun, until the ranks have left it together.
         self.open: Signature | None = None
         self.in_use = threading.Lock()
         self.alarm: Alarm | None = None
+        # Of calls in the background: how many are still to end, the line that started this one, and who waits.
+        self.pending = 0
+        self.site = ""
+        self.waiters: list[object] = []
+
+    @property
+    def is_awaited(self) -> bool:
+        """A call that the program is not waiting for takes no core from it, and cannot time out."""
+        return not self.pending or bool(self.waiters)
+
+    def require_free(self) -> None:
+        if self.open is None:
+            return
+        if self.in_use.locked():
+            raise RuntimeError("This group is already in a collective. Give each thread its own: new_group().")
+        raise RuntimeError("An earlier collective was cut short, so the ranks are out of step. Restart the job.")
 
     def enlist(self) -> None:
         self.groups[self.key] = self
@@ -60,7 +77,9 @@ class Progress:
             if (alarm := self.alarm) is not None and alarm.number == self.number:
                 raise Late(alarm)
             waited = time.monotonic() - start
-            if waited < busy_seconds:
+            if waited >= busy_seconds:
+                time.sleep(min(waited / 100, 0.01))
+            elif self.is_awaited:
                 os.sched_yield()
             else:
-                time.sleep(min(waited / 100, 0.01))
+                time.sleep(_BACKGROUND_PAUSE)

@@ -3,16 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 import numpy as np
 
+from .parts import Parts
 from .progress import Chore, Progress
+
+if TYPE_CHECKING:
+    from .mpi_transport import MpiTransport
 
 SUM, MAX, MIN, PROD, AVG = range(5)
 REDUCTION_NAMES = ("SUM", "MAX", "MIN", "PROD", "AVG")
 
 BucketSpec = tuple[np.dtype, int, Any]  # The dtype, the number of elements, and NumPy or CuPy.
+
+_FLOATING = "fV"  # Kinds of dtype. bfloat16 has the second.
+
+
+def as_bytes(array: np.ndarray) -> np.ndarray:
+    """A view if `array` is contiguous, and otherwise a copy."""
+    return array.ravel().view(np.uint8)
+
+
+def widened(array: np.ndarray) -> np.ndarray:
+    """16-bit floats are reduced in float32, and rounded once."""
+    return array.astype(np.float32) if array.dtype.kind in _FLOATING and array.itemsize < 4 else array
+
+
+def require_reducible(dtype: np.dtype, reduction: int) -> None:
+    if reduction == AVG and dtype.kind not in _FLOATING:
+        raise TypeError(f"ReduceOp.AVG needs floats, not {dtype}. Cast first, or use SUM and divide.")
 
 
 def gpu_library(specs: Sequence[BucketSpec]) -> Any:
@@ -50,6 +71,10 @@ class Transport(Protocol):
 
     name: str
 
+    @property
+    def mpi(self) -> MpiTransport:
+        """What carries messages between two of its ranks."""
+
     def barrier(self, digest: int) -> None: ...
 
     def all_reduce(self, digest: int, values: np.ndarray, reduction: int) -> None: ...
@@ -59,6 +84,9 @@ class Transport(Protocol):
 
     def all_gather(self, digest: int, data: np.ndarray, rows: np.ndarray, meanwhile: Chore = None) -> None:
         """`data` is bytes, and `rows` gets each rank's. `meanwhile` is called for as long as a rank is missing."""
+
+    def all_gather_parts(self, digest: int, parts: Parts) -> None:
+        """Fill in the other ranks' parts, in place."""
 
     def buckets(self, digest: int, specs: Sequence[BucketSpec]) -> Buckets: ...
 
@@ -71,10 +99,14 @@ class Alone:
 
     name = "none"
 
+    @property
+    def mpi(self) -> NoReturn:
+        raise RuntimeError("One rank has nobody to send to.")
+
     def barrier(self, *_: object) -> None:
         pass
 
-    all_reduce = broadcast = barrier
+    all_reduce = all_gather_parts = broadcast = barrier
 
     def all_gather(self, _digest: int, data: np.ndarray, rows: np.ndarray, _meanwhile: Chore = None) -> None:
         rows[0] = data

@@ -101,7 +101,7 @@ class Watch:
         return {
             "is_waiting": is_waiting,
             "has_arrived": is_waiting or has_passed,
-            "has_left": self.has_left,
+            "has_left": self.has_left and not (group is not None and group.pending),
             "excuse": _EXCUSE_REACH if whereabouts.is_at_breakpoint() else max([0, *excuses]),
             "stack": [] if is_waiting else whereabouts.own_stack(),
             "absence": wait.absence if wait is not None and wait.number == number else None,
@@ -122,7 +122,7 @@ class Watch:
                 elif wait is None or (wait.number, wait.signature) != (number, signature):
                     self._waits[key] = _Wait(number, signature)
                 else:
-                    wait.age, wait.waited = wait.age + elapsed, wait.waited + elapsed
+                    wait.age, wait.waited = wait.age + elapsed, wait.waited + elapsed * group.is_awaited
                     self._attend(group, wait)
 
     def _attend(self, group: Progress, wait: _Wait) -> None:
@@ -141,12 +141,12 @@ class Watch:
             limit, wait.free_for = math.inf, wait.waited
         alarm = Alarm(wait.number, limit, absence) if absence.gone or wait.waited > limit else None
         wait.unheeded_at = min(wait.unheeded_at, wait.age) if wait.waited > limit else math.inf
+        site = group.site or guard.call_site(whereabouts.main_frame())
         if wait.age - wait.unheeded_at > _STUCK_SECONDS:
-            self.give_up(guard.absent(wait.number, wait.signature, limit, absence, whereabouts.main_frame()))
+            self.give_up(guard.absent(wait.number, wait.signature, limit, absence, site))
         is_due = wait.waited > max(min(_FIRST_WARNING_SECONDS, limit / 2), 4 * wait.warned_after)
         if is_due and wait.source is None and not absence.gone:
             wait.warned_after = wait.waited
-            site = guard.call_site(whereabouts.main_frame())
             _say(guard.lateness(wait.number, wait.signature, site, wait.waited, limit, absence))
             self._show_stacks(wait.mute)
         else:

@@ -31,6 +31,7 @@ NAMES = {
         Embedding Conv1D Conv2D Conv3D Conv1DTranspose Conv2DTranspose MaxPool1D MaxPool2D MaxPool3D AvgPool1D
         AvgPool2D AvgPool3D AdaptiveAvgPool1D AdaptiveAvgPool2D AdaptiveAvgPool3D AdaptiveMaxPool1D AdaptiveMaxPool2D
         BatchNorm BatchNorm1D BatchNorm2D BatchNorm3D LayerNorm GroupNorm InstanceNorm1D InstanceNorm2D Dropout
+        SyncBatchNorm
         Dropout2D Pad1D Pad2D ZeroPad2D Upsample PixelShuffle Unfold CosineSimilarity PairwiseDistance ReLU ReLU6
         LeakyReLU PReLU ELU SELU CELU GELU GLU Silu Swish Mish Sigmoid LogSigmoid Tanh Hardtanh Hardsigmoid Hardswish
         Softplus Softsign Softmax LogSoftmax RNN BiRNN SimpleRNN SimpleRNNCell LSTM LSTMCell GRU GRUCell

@@ -17,6 +17,7 @@ PUBLIC = [(m, name) for m in MODULES for name in MODULES[m].__all__ if name not 
 OURS_OR_ELSEWHERE = {"Digits", "testing"} | {
     "BasicBlock",
     "BottleneckBlock",
+    "DistributedEvalSampler",
     "adjust_saturation",
     "cdist",
     "default_collate_fn",

@@ -16,6 +16,7 @@ from ._loader import DataLoader
 from ._samplers import (
     BatchSampler,
     DistributedBatchSampler,
+    DistributedEvalSampler,
     RandomSampler,
     Sampler,
     SequenceSampler,
@@ -32,6 +33,7 @@ __all__ = [
     "DataLoader",
     "Dataset",
     "DistributedBatchSampler",
+    "DistributedEvalSampler",
     "IterableDataset",
     "RandomSampler",
     "Sampler",

@@ -249,3 +249,30 @@ class DistributedBatchSampler(BatchSampler):
 
     def __len__(self) -> int:
         return _batch_count(self.num_samples, self.batch_size, self.drop_last)
+
+
+class DistributedEvalSampler(DistributedBatchSampler):
+    """This rank's batches, in order, with every sample on exactly one rank.
+
+    Ranks may get different numbers of batches, or none, so the loop over them must not communicate.
+    """
+
+    def __init__(
+        self, dataset: Sized, batch_size: int, num_replicas: int | None = None, rank: int | None = None
+    ) -> None:
+        super().__init__(dataset, batch_size, num_replicas, rank)
+
+    def _share(self) -> range:
+        return range(self.local_rank, len(self.dataset), self.nranks)
+
+    @_Derived
+    def num_samples(self) -> int:
+        """How many samples this rank gets."""
+        return len(self._share())
+
+    @_Derived
+    def total_size(self) -> int:
+        return len(self.dataset)
+
+    def __iter__(self) -> Iterator[list[int]]:
+        return batched(self._share(), self.batch_size, drop_last=False)

@@ -73,6 +73,8 @@ def accuracy(
 class Accuracy(Metric):
     """The accuracy for each k in `topk`. With one k the scores are numbers, and with several they are lists."""
 
+    _counts, _settings = ("total", "count"), ("topk",)
+
     def __init__(self, topk: Sequence[int] = (1,), name: str | None = None) -> None:
         if not isinstance(topk, Sequence) or min(topk, default=0) < 1:
             raise ValueError(f"Accuracy's topk lists counts of 1 or more, such as (1, 5), not {topk!r}.")

@@ -24,6 +24,8 @@ def _paired(metric: Metric, scores: np.ndarray, labels: Values) -> tuple[np.ndar
 class Precision(Metric):
     """The share of the predicted positives that are right. A probability of 0.5 or more predicts a positive."""
 
+    _counts = ("tp", "fp")
+
     def __init__(self, name: str = "precision") -> None:
         self._name = name
         self.reset()
@@ -47,6 +49,8 @@ class Precision(Metric):
 
 class Recall(Metric):
     """The share of the positives that are found. A probability of more than 0.5 predicts a positive."""
+
+    _counts = ("tp", "fn")
 
     def __init__(self, name: str = "recall") -> None:
         self._name = name
@@ -74,6 +78,8 @@ class Auc(Metric):
 
     `curve` is 'ROC', or 'PR' for precision against recall. That area is summed in steps: it is the average precision.
     """
+
+    _counts, _settings = ("_stat_pos", "_stat_neg"), ("_num_thresholds",)
 
     def __init__(self, curve: str = "ROC", num_thresholds: int = 4095, name: str = "auc") -> None:
         if curve not in ("ROC", "PR"):

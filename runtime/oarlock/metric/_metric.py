@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 import abc
-from typing import Any
+import copy
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
+from ..collectives.calls import all_gather_object
+from ..collectives.world import Group
 from ..core.dtypes import float32, is_half
 from ..core.tensor import Tensor
+
+_Metric = TypeVar("_Metric", bound="Metric")
 
 
 class Metric(abc.ABC):
     """For each batch, call `update` with what `compute` returns. `accumulate` gives the score since `reset`."""
+
+    # For `merge`: the attributes that add up, and those that must be equal.
+    _counts: ClassVar[tuple[str, ...]] = ()
+    _settings: ClassVar[tuple[str, ...]] = ()
 
     @abc.abstractmethod
     def reset(self) -> None:
@@ -33,6 +42,31 @@ class Metric(abc.ABC):
     def compute(self, *args: Any) -> Any:
         """The part of the work that is done on tensors, where they live. By default there is none."""
         return args
+
+    def merge(self, other: Any) -> None:
+        """Count the batches of `other` too, which is a metric like this one."""
+        name = type(self).__name__
+        if not self._counts:
+            raise NotImplementedError(f"To combine {name}, give it a merge(self, other) that adds other's counts.")
+        if type(other).__name__ != name:
+            raise TypeError(f"{name} cannot merge with {type(other).__name__}.")
+        for setting in self._settings:
+            if not np.array_equal(own := getattr(self, setting), theirs := getattr(other, setting)):
+                raise ValueError(f"{name} cannot merge a {setting.lstrip('_')} of {theirs} with its own of {own}.")
+        for count in self._counts:
+            own = getattr(self, count)
+            total = np.add(own, getattr(other, count))
+            setattr(self, count, total if isinstance(own, np.ndarray) else total.tolist())
+
+    def across_ranks(self: _Metric, group: Group | None = None) -> _Metric:
+        """A copy that has counted the batches of all ranks, each of which calls this. The original stays as it is."""
+        metrics = [self]  # As it stays outside the group.
+        all_gather_object(metrics, self, group)
+        total = copy.deepcopy(self)
+        total.reset()
+        for metric in metrics:
+            total.merge(metric)
+        return total
 
 
 def on_host(values: object, metric: Metric, role: str) -> np.ndarray:

@@ -140,7 +140,7 @@ _add_paths(
         "layer.distance": "PairwiseDistance",
         "layer.layers": "Layer",
         "layer.loss": "_losses",
-        "layer.norm": "_spatial.normalization",
+        "layer.norm": "_spatial.normalization _spatial.sync_batch_norm",
         "layer.pooling": "_spatial.pooling",
         "layer.rnn": "_sequence._cells _sequence._recurrent _sequence._unrolling",
         "layer.transformer": "_sequence._attention _sequence._blocks _sequence._transformer",

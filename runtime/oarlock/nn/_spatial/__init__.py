@@ -39,6 +39,7 @@ from .resizing import (
     UpsamplingNearest2D,
     ZeroPad2D,
 )
+from .sync_batch_norm import SyncBatchNorm
 
 __all__ = [
     "AdaptiveAvgPool1D",
@@ -74,6 +75,7 @@ __all__ = [
     "Pad3D",
     "PixelShuffle",
     "PixelUnshuffle",
+    "SyncBatchNorm",
     "Unfold",
     "Upsample",
     "UpsamplingBilinear2D",
