@@ -14,7 +14,7 @@ from .support import LAUNCH, ROOT, run, run_rank_tests, write_script
 
 STAND_IN = {"PYTHONPATH": os.pathsep.join([str(ROOT / "tests/stand_in"), *filter(None, [os.getenv("PYTHONPATH")])])}
 SUITES = ["test_ops.py", "conformance", "differential", "test_places.py", "test_amp.py", "test_py_layer.py"]
-SUITES += ["test_checkpoint_state.py"]
+SUITES += ["test_program.py", "test_checkpoint_state.py"]
 BUCKETS_ONLY = ["-k", "hidden_graphs or test_data_parallel and not widths1"]
 
 pytestmark = pytest.mark.timeout(1800)

@@ -11,10 +11,10 @@ import oarlock.metric
 from oarlock.core.op import REGISTRY, Effect, depends_on_values
 from oarlock.core.op_plan import Plans
 from oarlock.distributed.fleet.utils import recompute
-from oarlock.static._program import Program
+from oarlock.static._primitives import _LOWERINGS, prim
 from oarlock.testing._differences import central_differences
 
-from .support import assert_close, default_place, normal, reference_kernels
+from .support import assert_close, default_place, normal, recording, reference_kernels
 
 CASES = [
     pytest.param(op, sample, id=f"{name}-{number}")
@@ -41,9 +41,9 @@ def as_inputs(arrays):
     return [ol.to_tensor(array, stop_gradient=False) for array in arrays]
 
 
-def call(op, sample, tensors):
+def call(op, sample, tensors, compiled=None):
     ol.seed(3)
-    result = op(*tensors, **sample.attrs)
+    result = op(*tensors, **sample.attrs) if compiled is None else compiled(*tensors)
     return result if isinstance(result, list) else [result]
 
 
@@ -59,8 +59,8 @@ def gradients(total, tensors, **options):
     return [ol.zeros_like(tensor) if each is None else each for tensor, each in zip(wanted, found)]
 
 
-def values_and_gradients(op, sample, tensors):
-    outputs = call(op, sample, tensors)
+def values_and_gradients(op, sample, tensors, compiled=None):
+    outputs = call(op, sample, tensors, compiled)
     return [*outputs, *(gradients(blend(outputs), tensors) if op.rules and not outputs[0].stop_gradient else ())]
 
 
@@ -173,17 +173,36 @@ def test_recompute_gives_backward_kernels_what_forward_left(op, sample):
 
 @pytest.mark.parametrize("op, sample", RECORDABLE)
 def test_a_recorded_program_gives_the_eager_values_and_gradients(op, sample):
-    arrays, program = draw(sample, "float32"), Program()
-    with program.recording():
-        inputs = [program.data(str(k), array.shape, array.dtype) for k, array in enumerate(arrays)]
+    arrays = draw(sample, "float32")
+    with recording() as program:
+        inputs = [ol.static.data(str(k), array.shape, array.dtype) for k, array in enumerate(arrays)]
         for tensor in inputs:
             tensor.stop_gradient = False
         fetch = values_and_gradients(op, sample, inputs)
-    assert program.calls[0].op is op
+    assert program.global_block().ops[len(arrays)]._calls[0].op is op
     ol.seed(3)
-    results = program.run({str(k): array for k, array in enumerate(arrays)}, fetch)
+    results = ol.static.Executor().run(program, {str(k): array for k, array in enumerate(arrays)}, fetch)
     for actual, wanted in zip(results, values_and_gradients(op, sample, as_inputs(arrays)), strict=True):
         assert_close(actual, wanted)
+
+
+def check_compiled(op, sample):
+    arrays, compiled = draw(sample, "float32"), ol.jit.to_static(lambda *tensors: op(*tensors, **sample.attrs))
+    results = values_and_gradients(op, sample, as_inputs(arrays), compiled)
+    for actual, wanted in zip(results, values_and_gradients(op, sample, as_inputs(arrays)), strict=True):
+        assert_close(actual, wanted)
+    return [each.name() for each in compiled.main_program.global_block().ops]
+
+
+@pytest.mark.parametrize("op, sample", RECORDABLE)
+def test_a_compiled_op_gives_the_eager_values_and_gradients(op, sample):
+    assert len(check_compiled(op, sample)) > len(sample.inputs) + 1
+
+
+@pytest.mark.parametrize("op, sample", [case for case in CASES if case.values[0].name in _LOWERINGS])
+def test_primitives_give_a_composite_ops_values_and_gradients(op, sample, monkeypatch):
+    monkeypatch.setattr(prim, "enabled", True)
+    assert f"pd_op.{op.name}" not in check_compiled(op, sample) or sample.attrs["how"].drop
 
 
 @pytest.mark.parametrize("op, sample", CASES)

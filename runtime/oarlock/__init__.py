@@ -64,11 +64,12 @@ from .ops.statistics import *
 from .ops.trigonometry import *
 
 if _typing.TYPE_CHECKING:
-    from . import amp, distributed, io, linalg, metric, nn, optimizer, regularizer, testing, utils, vision
+    from . import amp, distributed, io, jit, linalg, metric, nn, optimizer, regularizer, static, testing, utils, vision
     from ._files import load, save
     from .distributed import DataParallel
     from .nn._parameter import ParamAttr, create_parameter
     from .nn._summary import summary
+    from .static._program import enable_static
 else:
     # The upper layers load on first use, so the import stays quick however large they grow.
     _PACKAGES = [
@@ -77,11 +78,13 @@ else:
         "distributed",
         "framework",
         "io",
+        "jit",
         "linalg",
         "metric",
         "nn",
         "optimizer",
         "regularizer",
+        "static",
         "tensor",
         "testing",
         "utils",
@@ -91,6 +94,7 @@ else:
         "DataParallel": ".distributed",
         "ParamAttr": ".nn._parameter",
         "create_parameter": ".nn._parameter",
+        "enable_static": ".static._program",
         "load": "._files",
         "save": "._files",
         "summary": ".nn._summary",

@@ -70,6 +70,8 @@ class _Policy:
         self._low, self._full = _ops_named(white, "custom_white_list"), _ops_named(black, "custom_black_list")
         if both := set(white or ()) & set(black or ()):
             raise ValueError(f"{sorted(both)} cannot be in both custom_white_list and custom_black_list.")
+        # Policies with equal keys cast alike, and so share a traced program.
+        self.key = level, half, promotes, frozenset(self._low), frozenset(self._full)
 
     def __call__(self, op: Op, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         # float64 was asked for on purpose, and a cast view would stop being one.

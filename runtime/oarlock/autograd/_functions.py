@@ -11,7 +11,7 @@ from ..core import slots
 from ..core.graph import Edge
 from ..core.leaf import Loan
 from ..core.memory import keep_freed_memory
-from ..core.mode import mode
+from ..core.mode import mode, require_unrecorded, require_untraced
 from ..core.place import common_place
 from ..core.tensor import Tensor, add_methods, require_tensor, wrap
 from ._accumulate import Accumulation
@@ -37,6 +37,7 @@ def backward(
 
 def _accumulate(roots: list[Edge], seeds: list[Tensor], retain_graph: bool, loans: Sequence[Loan] = ()) -> None:
     """`loans` are those of the seeds that are a `.grad` from an earlier pass."""
+    require_unrecorded("calls backward (a static Program has append_backward)")
     keep_freed_memory()
     if roots:
         walk = Accumulation(roots)
@@ -62,6 +63,7 @@ def grad(
     With `create_graph` the results can be differentiated again. No gradient flows through `no_grad_vars`.
     """
     _refuse_drawing(dump_backward_graph_path)
+    require_untraced("calls grad")
     if not only_inputs:
         raise NotImplementedError("grad() supports only_inputs=True alone. Use backward() to fill every .grad.")
     roots, seeds = _starts(outputs, grad_outputs, "grad", "grad_outputs")

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from ..core.dtypes import is_floating
 from ..core.graph import Edge, Node
-from ..core.mode import mode
+from ..core.mode import mode, require_unrecorded
 from ..core.nested import map_tensors, tensors_in
 from ..core.op_node import refuse_freed, refuse_overwritten
 from ..core.tensor import Tensor, attached
@@ -65,6 +65,8 @@ class PyLayer:
         arguments = [group for value in (*args, *kwargs.values()) if (group := list(tensors_in(value)))]
         inputs = [tensor for group in arguments for tensor in group]
         is_tracked = mode.grad_enabled and not all(tensor._stop_gradient for tensor in inputs)
+        if is_tracked:
+            require_unrecorded(f"applies the PyLayer {cls.__name__}")
         edges = [tensor._source() if is_tracked and not tensor._stop_gradient else None for tensor in inputs]
         writes = [tensor.inplace_version for tensor in inputs]
         context = PyLayerContext()

@@ -7,8 +7,10 @@ first, freeing what they saved. It works on tensors, so under a recorder it writ
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from operator import attrgetter
+from types import GeneratorType
 from typing import Any
 
 import numpy as np
@@ -17,11 +19,14 @@ from ..core import slots
 from ..core.graph import WRITTEN, Edge, Node, Scope
 from ..core.leaf import Leaf
 from ..core.mode import kernels, mode
-from ..core.place import Array
+from ..core.op import Effect
+from ..core.op_node import OpNode
+from ..core.place import Array, as_place
 from ..core.tensor import Retain, Tensor
 from ._ownership import is_sole_holder
 
 _made_at, _edges, _scopes, _is_opaque = map(attrgetter, ("made_at", "edges", "scopes", "is_opaque"))
+_is_selective = attrgetter("is_selective")
 
 
 class Walk:
@@ -56,6 +61,21 @@ class Walk:
         self.opaque_left: int = sum(map(_is_opaque, nodes))
         # Oldest first, each with the edges to follow.
         self.steps: list[tuple[Node, Sequence[Edge | None]]] = list(zip(nodes, map(_edges, nodes)))  # noqa: B905
+        if any(map(_is_selective, nodes)):
+            self._drop_unreached()
+
+    def _drop_unreached(self) -> None:
+        """What lies only behind a compiled function's unused results gets no gradient, as if it had run eagerly."""
+        reached, followed, steps = set(self.roots), list(self.roots), []
+        for node, _ in reversed(self.steps):
+            if outputs := [output for output in range(len(node.outputs)) if (node, output) in reached]:
+                steps.append((node, node.edges_behind(outputs)))
+                followed += (edges := [edge for edge in steps[-1][1] if edge])
+                reached.update(edges)
+        self.steps = steps[::-1]
+        self.uses_left = Counter(node for node, _ in followed if type(node) is Leaf)
+        self.scopes = {scope for node, _ in steps for scope in node.scopes}
+        self.opaque_left = sum(node.is_opaque for node, _ in steps)
 
     def check(self) -> None:
         for node, edges in reversed(self.steps):
@@ -66,7 +86,8 @@ class Walk:
     def run(self, seeds: Sequence[Tensor], retain_graph: bool, create_graph: bool) -> None:
         outer = mode.grad_enabled, mode.autocast
         mode.grad_enabled, mode.autocast = create_graph, None
-        self._is_eager = not create_graph and mode.recorder is None
+        self._is_recorded = mode.recorder is not None
+        self._is_eager = not (create_graph or self._is_recorded)
         by_kernels = self._is_eager and kernels.enabled
         steps, pending = self.steps, self._gradients
         try:
@@ -77,9 +98,16 @@ class Walk:
                 if gradients is not None and (node.hooks or len(gradients) > 1 or self._is_wary):
                     gradients = self._settled(node, gradients, edges)
                 if gradients is None:
-                    results: Sequence[Tensor | None] = [None] * len(edges)
+                    results: Any = _without_gradient(node, edges)
                 elif by_kernels:
                     results = node.backward_by_kernels(gradients, edges, self.vacancies)
+                    if type(results) is GeneratorType:
+                        mode.retains_graph = retain_graph
+                        for edge, gradient in results:
+                            self._send((edge,), (gradient,))
+                        if not retain_graph:
+                            node.free()
+                        continue
                 else:
                     results = node.backward(gradients, edges)
                 if not retain_graph and edges:
@@ -137,7 +165,8 @@ class Walk:
                 continue
             if gradient is not None:
                 data, (shape, dtype) = gradient._data, node.outputs[edge[1]]
-                if data.shape != shape or (data.dtype is not dtype and data.dtype != dtype):
+                # Comparing open lengths would tie a recorded program to the answer, so `fit` looks at those.
+                if self._is_recorded or data.shape != shape or (data.dtype is not dtype and data.dtype != dtype):
                     gradient = slots.fit(gradient, shape, dtype)
             if type(node) is Leaf:
                 self.uses_left[node] -= 1
@@ -194,3 +223,10 @@ class Walk:
                     "Return a tensor of the same shape and dtype, or None."
                 )
             gradients[output] = gradient if result is None else result
+
+
+def _without_gradient(node: Node, edges: Sequence[Edge | None]) -> Sequence[Tensor | None]:
+    """What a node passes on when it has been sent nothing. A collective gets zeros, in main memory."""
+    if edges and type(node) is OpNode and Effect.COLLECTIVE in node.op.effects:
+        return node.backward([slots.full(shape, 0, dtype, as_place("cpu")) for shape, dtype in node.outputs], edges)
+    return [None] * len(edges)

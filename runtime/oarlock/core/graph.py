@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 from .dtypes import DType
 from .layout import HiddenLayout
-from .mode import mode
+from .mode import mode, require_untraced
 from .place import Array
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class Origin(NamedTuple):
 
     def retake(self, source: Edge) -> Edge:
         """The view's history, given that of its parent."""
-        parent, view = self.parent.detach(), self.view()
+        parent, view = self.parent._alias(), self.view()
         assert view is not None
         parent._edge, parent._stop_gradient = source, False
         hooks = view._edge and view._edge[0].hooks
@@ -150,6 +150,7 @@ class Scope:
     carries_over: ClassVar[bool] = False
 
     def __enter__(self) -> None:
+        require_untraced("calls a DataParallel or scales a loss")
         self._outer = mode.scopes
         mode.scopes = (*self._outer, self)
 
@@ -164,6 +165,8 @@ class Node:
 
     # Whether `backward` runs a user's code, which may start a pass of its own and reach any leaf.
     is_opaque: ClassVar[bool] = False
+    # Whether its outputs depend on different inputs, so that a pass must ask `edges_behind`.
+    is_selective = False
 
     def __init__(self, edges: Sequence[Edge | None], outputs: Sequence[tuple[Shape, DType]]) -> None:
         self.edges = edges
@@ -176,6 +179,10 @@ class Node:
     def check(self) -> None:
         """Raise if `backward` cannot run. Called on the whole graph before any gradient changes."""
 
+    def edges_behind(self, _outputs: Collection[int], /) -> Sequence[Edge | None]:
+        """`edges`, with None for the inputs that none of these outputs depends on."""
+        return self.edges
+
     def wants_zeros(self) -> bool:
         """Whether `backward` gets zeros for an output that has no gradient, or None."""
         return True
@@ -186,10 +193,11 @@ class Node:
 
     def backward_by_kernels(
         self, gradients: Sequence[Tensor | None], edges: Sequence[Edge | None], _vacancies: Mapping[Node, Array], /
-    ) -> Sequence[Tensor | None]:
+    ) -> Any:
         """`backward`, for a pass that is neither recorded nor differentiated.
 
         For some leaves, `vacancies` has the array where the gradient belongs. One that is put there is `WRITTEN`.
+        A node that stands for many steps may instead generate each edge with its gradient, as soon as that is final.
         """
         return self.backward(gradients, edges)
 

@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 class Value:
     """The stand-in for an array. It is computed once and never changes. Values are compared by identity."""
 
+    # For a few integers that follow from shapes alone, such as the result of `shape(x)`: an array of them.
+    known: Any = None
+
     def __init__(self, spec: Spec, place: Place, name: str = "") -> None:
         self.shape, self.dtype = spec
         self.place, self.name = place, name

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
+import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+import numpy as np
 
 from .place import Place, set_device
 
 if TYPE_CHECKING:
     from .graph import Scope
+    from .lengths import Condition
     from .op import Op
     from .tensor import Tensor
 
@@ -22,16 +27,67 @@ class _Mode(threading.local):
     def __init__(self) -> None:
         self.grad_enabled = True
         # Takes an op instead of running it, and returns stand-ins for its results.
-        self.recorder: Callable[[Op, Sequence[Tensor], dict[str, Any]], Any] | None = None
+        self.recorder: Any = None
+        # While a function is traced, to be replaced by its graph: the reasons found so far why it cannot be.
+        self.refusals: list[Unrecordable] | None = None
+        # What the recorded code has assumed of open axes, each with the line that did.
+        self.conditions: dict[Condition, str] | None = None
         # Casts an op's inputs before it runs or is recorded.
         self.autocast: Callable[[Op, Sequence[Tensor]], Sequence[Tensor]] | None = None
         # Set while `recompute` runs a forward again, which must leave no trace. It is shown each op's inputs.
         self.replay: Callable[[Op, Sequence[Tensor]], None] | None = None
+        # For a node that starts to generate its gradients: whether it must keep what it saved.
+        self.retains_graph = True
         # Every graph node made now is stamped with these.
         self.scopes: tuple[Scope, ...] = ()
 
 
 mode = _Mode()
+
+
+class Unrecordable(RuntimeError):
+    """Code that is being recorded does what a graph cannot. A trace learns of it even if the code catches it."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        if mode.refusals is not None:
+            mode.refusals.append(self)
+
+
+def caller_line() -> str:
+    """The innermost line on the stack that is not oarlock's or NumPy's."""
+    frame, package = sys._getframe(1), os.path.dirname(os.path.dirname(__file__)) + os.sep
+    numpy = os.path.dirname(np.__file__) + os.sep
+    while frame.f_back is not None and frame.f_code.co_filename.startswith((package, numpy)):
+        frame = frame.f_back
+    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+
+
+def require_untraced(action: str) -> None:
+    """For what happens outside the graph, and so would happen only once in a traced function."""
+    if mode.refusals is not None:
+        raise Unrecordable(f"{caller_line()} {action}, which a graph cannot do.")
+
+
+def require_unrecorded(action: str) -> None:
+    """As `require_untraced`, for what a static Program cannot hold either."""
+    if mode.recorder is not None:
+        raise Unrecordable(f"{caller_line()} {action}, which a graph cannot do.")
+
+
+@contextlib.contextmanager
+def changed_mode(**changes: Any) -> Iterator[None]:
+    outer = {name: getattr(mode, name) for name in changes}
+    vars(mode).update(changes)
+    try:
+        yield
+    finally:
+        vars(mode).update(outer)
+
+
+def eagerly() -> contextlib.AbstractContextManager[None]:
+    """Run ops in this block, even in static mode."""
+    return changed_mode(recorder=None, conditions=None)
 
 
 class _Kernels:
@@ -66,6 +122,7 @@ def in_dynamic_mode() -> bool:
 
 def disable_static(place: Place | str | None = None) -> None:
     """Run ops as they are called, as oarlock does from the start. `place` is passed to `set_device`."""
-    mode.recorder = None
+    require_untraced("leaves static mode")
+    mode.recorder = mode.conditions = None
     if place is not None:
         set_device(place)

@@ -21,7 +21,8 @@ from numpy import ndarray
 
 from .dtypes import DType, float32, is_half
 from .graph import Spec
-from .mode import kernels, mode
+from .ir import Value
+from .mode import Unrecordable, caller_line, kernels, mode
 from .op_node import join_graph
 from .op_plan import Kernel, Plan, Plans, Rule, pattern_of
 from .place import Array, Namespace, as_place, common_place, namespace_of
@@ -47,6 +48,7 @@ class Effect(enum.Flag):
 
     NONE = 0
     RANDOM = enum.auto()
+    COLLECTIVE = enum.auto()  # Other ranks wait in its rule, so that runs even where no gradient arrives.
 
 
 class Precision(enum.Enum):
@@ -83,7 +85,9 @@ class Op:
         self.reference, self.infer, self.kind = reference, infer, kind
         self.samples, self.effects, self.precision, self.kernel = samples, effects, precision, kernel
         self.backward_kernel = backward_kernel
-        self.backward_reads = tuple(inspect.signature(backward_kernel).parameters)[3:] if backward_kernel else ()
+        parameters = inspect.signature(backward_kernel).parameters.values() if backward_kernel else ()
+        self.backward_reads = tuple(each.name for each in parameters if each.kind is not each.KEYWORD_ONLY)[3:]
+        self.shortcut: tuple[Op, Kernel] | None = None
         self._leaves_by_products = "by_products" in self.backward_reads
         self.rules: list[Rule] = []
         self._is_view = kind is Kind.VIEW
@@ -111,6 +115,14 @@ class Op:
             return function
 
         return declare
+
+    def follows(self, leader: Op, kernel: Kernel) -> None:
+        """Declare a faster route for compiled graphs, after a call of `leader` on the same first input.
+
+        The calls must agree in the attributes that they share. `kernel` takes the leader's by-products and then this
+        op's own arguments, and may decline.
+        """
+        self.shortcut = leader, kernel
 
     def __call__(self, *inputs: Tensor, **attrs: Any) -> Any:
         """Run or record the op. The result is a tensor, or a list if the reference returns one."""
@@ -179,6 +191,11 @@ class Op:
 
     def _run_anywhere(self, kernel: Kernel | None, arrays: Sequence[Array], attrs: dict[str, Any]) -> Any:
         """Also for 16-bit floats, other places, and ops without inputs, which have a `place` attribute."""
+        if Value in map(type, arrays):
+            raise Unrecordable(
+                f"{self.name} got a tensor without values, which was made while a Program was recorded or a function "
+                "traced. Use it in static mode, or return it from that function."
+            )
         place = common_place(arrays, self.name) if arrays else as_place(attrs.get("place"))
         xp = place._namespace
         kernel = kernel if xp is np else place._kernels.get(self.name)
@@ -242,7 +259,7 @@ def _rounded(array: Array, dtype: DType) -> Array:
 
 def depends_on_values(*_: Spec, **__: Any) -> Spec:
     """The shape rule of an op such as `nonzero`. Such an op gives positions, not floats."""
-    raise ValueError("the result's shape depends on the values, so it cannot be recorded.")
+    raise Unrecordable(f"{caller_line()} makes a tensor whose shape depends on values, which a graph cannot do.")
 
 
 def op(

@@ -66,7 +66,7 @@ def join_graph(plan: Plan, inputs: Sequence[Tensor], output: Tensor, saved: dict
         for name, position in plan.shapes:
             saved[name] = inputs[position]._data.shape
         if plan.saves_out:
-            saved["out"] = output.detach()  # The output itself would close a reference cycle.
+            saved["out"] = output._alias()  # The output itself would close a reference cycle.
         if plan.has_leftovers:
             reads = plan.op.backward_reads
             is_whole = by_products or "by_products" not in reads
@@ -213,13 +213,13 @@ class OpNode(Node):
 
     def _with_histories(self, saved: dict[str, Any]) -> dict[str, Any]:
         """Each saved tensor as it stood in the graph during forward, whatever has become of it since."""
-        revived = {"out": attached(saved["out"].detach(), (self, 0))} if self.plan.saves_out else {}
+        revived = {"out": attached(saved["out"]._alias(), (self, 0))} if self.plan.saves_out else {}
         for name, position in self.plan.tensors:
             if isinstance(position, int):
-                revived[name] = attached(saved[name].detach(), self.edges[position])
+                revived[name] = attached(saved[name]._alias(), self.edges[position])
             else:
                 pairs = zip(saved[name], self.edges[position], strict=True)
-                revived[name] = tuple(attached(tensor.detach(), edge) for tensor, edge in pairs)  # type: ignore[assignment]
+                revived[name] = tuple(attached(tensor._alias(), edge) for tensor, edge in pairs)  # type: ignore[assignment]
         return saved | revived
 
     def free(self) -> None:

@@ -101,7 +101,7 @@ def as_place(place: Place | str | None) -> Place:
 
 
 def place_of(array: Array) -> Place:
-    return PLACE_OF_ARRAY_TYPE.get(type(array), _current)
+    return PLACE_OF_ARRAY_TYPE.get(type(array)) or getattr(array, "place", _current)  # A stand-in knows its own.
 
 
 def common_place(arrays: Sequence[Array], caller: str) -> Place:

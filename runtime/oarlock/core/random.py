@@ -7,14 +7,15 @@ anything inside a wrapped model's forward, which may draw more on one rank than 
 
 from __future__ import annotations
 
+import contextlib
 import operator
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from .mode import mode
+from .mode import mode, require_untraced
 from .place import Place, as_place
 
 
@@ -33,6 +34,7 @@ _streams = _Streams(int.from_bytes(os.urandom(8), "little"), 0)
 def seed(seed: int) -> None:
     """Restart both random streams. Give every rank the same seed."""
     global _streams
+    require_untraced("seeds the random streams")
     _streams = _Streams(operator.index(seed) % 2**64, _streams.replica)
 
 
@@ -41,6 +43,7 @@ def set_replica(replica: int) -> None:
 
 
 def shared_stream() -> np.random.Generator:
+    require_untraced("uses the random streams directly")
     if _streams.shared is None:
         _streams.shared = np.random.Generator(np.random.PCG64(_streams.seed))
     return _streams.shared
@@ -80,6 +83,23 @@ def set_rng_state(state_list: Sequence[dict[str, Any]], device: Place | str | No
     except (TypeError, ValueError, KeyError):
         _streams = outer
         raise ValueError("set_rng_state takes the list that get_rng_state returned.") from None
+
+
+def bookmark() -> tuple[Any, ...]:
+    """Where the streams stand, at a fraction of the cost of `get_rng_state`."""
+    return _streams.seed, _streams.replica, shared_stream().bit_generator.state, replica_stream().bit_generator.state
+
+
+@contextlib.contextmanager
+def drawing_from(mark: tuple[Any, ...]) -> Iterator[None]:
+    """Draw again what followed a `bookmark`, and leave the streams as they are."""
+    global _streams
+    outer, _streams = _streams, _Streams(*mark[:2])
+    try:
+        shared_stream().bit_generator.state, replica_stream().bit_generator.state = mark[2:]
+        yield
+    finally:
+        _streams = outer
 
 
 def current_stream() -> np.random.Generator:

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 add: Callable[[Tensor, Tensor], Tensor]
 add_into: Callable[[Array, Array], None]  # `total += term`, on arrays.
 clone: Callable[[Tensor], Tensor]
+detach: Callable[[Tensor], Tensor]  # As an op, for a recorded graph.
+set_value: Callable[[Tensor, Tensor], None]  # Likewise.
 full: Callable[[Shape, float, DType, Place], Tensor]
 # Undoes broadcasting and promotion: sums a gradient down to a shape, and casts it.
 fit: Callable[[Tensor, Shape, DType], Tensor]

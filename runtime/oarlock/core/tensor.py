@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import names, printing
+from . import names, printing, slots
 from .dtypes import DType, DTypeLike, as_dtype, float64, is_floating, is_half
 from .graph import Edge, Hook, HookHandle, Spec, Version
 from .layout import hidden_layout
 from .leaf import Leaf
+from .mode import Unrecordable, caller_line, mode, require_untraced
 from .place import PLACE_OF_ARRAY_TYPE, Array, Place, as_place, moved, place_of
 
 
@@ -56,12 +57,14 @@ class Tensor:
     @property
     def name(self) -> str:
         if self._name is None:
-            self._name = names.generate("generated_tensor")
-        return self._name
+            self.name = names.generate("generated_tensor")
+        return self._name  # type: ignore[return-value]
 
     @name.setter
     def name(self, name: str) -> None:
         self._name = name
+        if hasattr(getattr(self, "_data", None), "known"):  # A Program's values are fetched by name.
+            self._data.name = name
 
     @property
     def inplace_version(self) -> int:
@@ -89,6 +92,19 @@ class Tensor:
 
     def numpy(self) -> np.ndarray:
         """A copy of the values."""
+        return self._values("an array")
+
+    def _values(self, form: str) -> np.ndarray:
+        """Of a stand-in, only what follows from shapes alone."""
+        known = getattr(self._data, "known", None)
+        if known is not None and (mode.recorder is None or mode.recorder.is_current(self)):
+            return np.array(known)
+        require_untraced(f"reads a tensor as {form}")
+        if type(self._data) not in PLACE_OF_ARRAY_TYPE:
+            raise Unrecordable(
+                f"{caller_line()} reads {self._spec()}, which has no values because it is part of a Program. "
+                "Fetch it with Executor.run, and choose between tensors with where()."
+            )
         return self.place._to_host(self._data)
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> np.ndarray:
@@ -104,8 +120,7 @@ class Tensor:
                 "Reduce it first, e.g. with mean(), any() or all()."
             )
         data = self._data
-        is_on_device = type(data) is not np.ndarray and type(data) in PLACE_OF_ARRAY_TYPE
-        return (self.numpy() if is_on_device else data).item(*index)
+        return (data if type(data) is np.ndarray and mode.recorder is None else self._values("a number")).item(*index)
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -127,6 +142,9 @@ class Tensor:
     def set_value(self, value: Tensor | np.ndarray) -> None:
         """Overwrite the values in place, outside the graph. Shape and dtype must match."""
         array = self._matching(value, "set_value")
+        if mode.recorder is not None and (mode.refusals is not None or not _have_data(array, self._data)):
+            slots.set_value(self, value if isinstance(value, Tensor) else wrap(array.copy()))
+            return
         self._data[...] = array
         self._note_write()
 
@@ -140,6 +158,7 @@ class Tensor:
         if require_tensor(value, "Assigning to data")._spec() == self._spec():
             self.set_value(value)
             return
+        require_untraced("gives a tensor another shape or dtype")
         if self._leaf is not None and self._leaf.watcher is not None:
             raise RuntimeError(
                 f"{self.name} is a parameter of a DataParallel. Change its shape or dtype before wrapping."
@@ -186,6 +205,7 @@ class Tensor:
     @property
     def grad(self) -> Tensor | None:
         """The accumulated gradient, or None. It is a view: later passes and clearing change it."""
+        require_untraced("reads a gradient")
         leaf = self._leaf
         if leaf is None or not leaf.exists:
             return None
@@ -195,6 +215,7 @@ class Tensor:
 
     @grad.setter
     def grad(self, value: Tensor | None) -> None:
+        require_untraced("changes a gradient")
         if value is None:
             self.clear_gradient(False)
         else:
@@ -209,6 +230,7 @@ class Tensor:
 
     def clear_gradient(self, set_to_zero: bool = True) -> None:
         """Make an existing gradient zero, or None if `set_to_zero` is false."""
+        require_untraced("changes a gradient")
         if self._leaf is None:
             return
         if set_to_zero:
@@ -220,12 +242,16 @@ class Tensor:
 
     def detach(self) -> Tensor:
         """A constant that shares this tensor's memory."""
+        return self._alias() if mode.recorder is None else slots.detach(self)
+
+    def _alias(self) -> Tensor:
         alias = wrap(self._data)
         (self._version or self._shared_version()).admit(alias)
         return alias
 
     def register_hook(self, hook: Hook) -> HookHandle:
         """Call `hook(gradient)` once in each backward pass. A tensor that it returns replaces the gradient."""
+        require_untraced("registers a gradient hook")
         if self._stop_gradient:
             raise RuntimeError(
                 "This tensor has stop_gradient=True, so no gradient will reach a hook on it. "
@@ -240,6 +266,7 @@ class Tensor:
 
     def retain_grads(self) -> None:
         """Keep this intermediate result's gradient in `grad`, as the hooks registered so far leave it."""
+        require_untraced("calls retain_grads")
         if self.is_leaf or self._stop_gradient:
             return
         leaf = self._own_leaf()
@@ -325,6 +352,10 @@ def wrap(array: Array, cls: type[Tensor] = Tensor) -> Tensor:
     return tensor
 
 
+def _have_data(*arrays: Array) -> bool:
+    return all(type(array) in PLACE_OF_ARRAY_TYPE for array in arrays)
+
+
 def borrowed(array: Array) -> Tensor:
     """A tensor over another library's memory, whose layout its owner knows, so that none is hidden."""
     tensor = wrap(array)
@@ -350,7 +381,7 @@ def _restore(cls: type[Tensor], values: np.ndarray, place: Place, stop_gradient:
 def as_array(data: object, dtype: DTypeLike | None, place: Place | str | None) -> Array:
     """A fresh array of `data`. Arrays keep their dtype, and Python floats get the default one."""
     if isinstance(data, Tensor):
-        data = data._data
+        data = data._data if mode.recorder is None else data._values("data")
     target = as_place(place)
     if type(data) not in PLACE_OF_ARRAY_TYPE:
         try:

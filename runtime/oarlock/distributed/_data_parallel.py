@@ -17,6 +17,8 @@ from ..core.nested import map_tensors, tensors_in
 from ..core.tensor import Tensor, attached
 from ..nn import Layer
 from ..nn._layer import structure_changes
+from ._hooked_buckets import CommHook
+from ._join import joined, require_stateful
 from ._loss_scaling import scale_loss_within
 from ._reducer import Forward, Reducer
 from ._replicas import is_replicated, sync_params_buffers
@@ -63,7 +65,7 @@ class DataParallel(Layer):
         sync_params_buffers(layers, self.group, self.group.ranks[0])
         self._checked_at = structure_changes()
         limits = [self.last_comm_buffer_size, self.comm_buffer_size]
-        self._reducer = Reducer(self._reduced, self.group, limits, self._find_unused_parameters)
+        self._reducer = Reducer(layers, self._reduced, self.group, limits, self._find_unused_parameters)
 
     def _parameters_to_reduce(self) -> list[tuple[str, Tensor]]:
         return [(path, p) for path, p in self._layers.named_parameters() if is_floating(p.dtype) and is_replicated(p)]
@@ -71,7 +73,7 @@ class DataParallel(Layer):
     @property
     def group_indices(self) -> list[list[int]]:
         """For each bucket, which of the trainable parameters it holds. The last bucket starts first."""
-        return [] if self._reducer is None else copy.deepcopy(self._reducer.group_indices)
+        return [] if self._reducer is None else copy.deepcopy(self._reducer.layout.group_indices)
 
     @property
     def find_unused_parameters(self) -> bool:
@@ -103,6 +105,31 @@ class DataParallel(Layer):
         finally:
             self.grad_need_sync = outer
 
+    def join(self, *optimizers: Any) -> contextlib.AbstractContextManager[None]:
+        """In this block, ranks may run out of batches at different steps. The mean is over those still active.
+
+        At its end all ranks get the last finisher's weights, and its state of `optimizers`, which may also be other
+        objects with `state_dict` and `set_state_dict`, such as a GradScaler.
+        """
+        require_stateful(optimizers)
+        if self.group is None or self._reducer is None:
+            return contextlib.nullcontext()
+        return joined(self.group, self._reducer, optimizers)
+
+    def register_comm_hook(self, hook: CommHook | None) -> None:
+        """Let `hook` average each bucket from the next backward pass on, in place of any earlier one. None ends that.
+
+        `hook(bucket)` is a generator. `mean = yield tensor` gets that tensor's mean over the ranks, and the hook
+        leaves its result in `bucket.buffer`. Every rank must register the same. See `distributed.comm_hooks`.
+        """
+        if hook is not None and (isinstance(hook, type) or not callable(hook)):
+            raise TypeError(
+                f"A comm hook is a generator function such as comm_hooks.bf16_compress, or an object such as "
+                f"comm_hooks.PowerSGD(), not {hook!r}."
+            )
+        if self._reducer is not None:
+            self._reducer.layout.hook, self._reducer.layout.buckets = hook, None
+
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         reducer = self._reducer if mode.grad_enabled else None
         call = Forward(reducer)
@@ -112,10 +139,14 @@ class DataParallel(Layer):
                 return outputs
             if self._checked_at != structure_changes():
                 self._require_same_parameters()
-            if all(call.frozen) or any(_was_made_in(tensor, call) for tensor in tensors_in(outputs)):
+            if any(_was_made_in(tensor, call) for tensor in tensors_in(outputs)):
                 return outputs
             # This rank used no parameter, but its backward pass must still meet the others'.
-            return map_tensors(_marked, outputs)
+            is_frozen = all(call.frozen)
+            return map_tensors(lambda each: each if is_frozen and each._stop_gradient else _marked(each), outputs)
+
+    def _model(self) -> Layer:
+        return self._layers
 
     def _require_same_parameters(self) -> None:
         known = {id(parameter) for _, parameter in self._reduced}

@@ -85,6 +85,10 @@ class Layer(Members):
             return call_with_hooks(self, inputs, kwargs)
         return self.forward(*inputs, **kwargs)
 
+    def _model(self) -> Layer:
+        """What `jit` compiles and saves. For a wrapper that must act on each call, that is the layer inside."""
+        return self
+
     def register_forward_pre_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
     ) -> HookHandle:

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from ..core import names
 from ..core.dtypes import DTypeLike, as_dtype, is_floating
+from ..core.mode import eagerly, mode, require_untraced
 from ..core.place import Place, as_place
 from ..core.tensor import Tensor, require_tensor, wrap
 from ..ops.creation import constant
@@ -125,10 +126,14 @@ def make_parameter(
     parameter.name = wanted.name or names.generate(f"{owner}.{'b' if is_bias else 'w'}")
     usual = XavierUniform() if is_floating(parameter.dtype) and not is_bias else Constant(0)
     fill = wanted.initializer or global_initializer(is_bias) or default or usual
-    if isinstance(fill, Initializer):
-        fill(parameter, None)  # A subclass's `__call__` may insist on the block.
-    else:
-        fill(parameter)
+    require_untraced("makes a parameter")
+    with eagerly():
+        if isinstance(fill, Initializer):
+            fill(parameter, None)  # A subclass's `__call__` may insist on the block.
+        else:
+            fill(parameter)
+    if mode.recorder is not None:
+        mode.recorder.declare(parameter)
     parameter.trainable, parameter.regularizer = wanted.trainable, wanted.regularizer
     parameter.need_clip, parameter.do_model_average = wanted.need_clip, wanted.do_model_average
     parameter.optimize_attr = {"learning_rate": wanted.learning_rate}

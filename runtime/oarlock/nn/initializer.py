@@ -8,6 +8,7 @@ import numpy as np
 
 from ..autograd import no_grad
 from ..core.dtypes import DType, float32, is_floating, is_half
+from ..core.mode import eagerly, require_untraced
 from ..core.random import current_stream
 from ..core.tensor import Tensor, require_tensor
 from ..ops.casting import astype
@@ -40,7 +41,8 @@ class Initializer:
     def __call__(self, param: Tensor, block: None = None) -> None:
         if block is not None:
             raise ValueError(f"An initializer fills a tensor at once, so it takes no block, but got {block!r}.")
-        with no_grad():
+        require_untraced("runs an initializer")
+        with no_grad(), eagerly():
             self.forward(require_tensor(param, type(self).__name__), block)
 
     def forward(self, param: Tensor, _block: None = None, /) -> None:

@@ -157,7 +157,7 @@ def add_n(inputs: Tensor | Sequence[Tensor], name: str | None = None) -> Tensor:
     terms = [inputs] if isinstance(inputs, Tensor) else inputs
     if not terms:
         raise ValueError("add_n needs at least one tensor.")
-    if len({require_tensor(term, "add_n")._data.shape for term in terms}) > 1:
+    if any(require_tensor(term, "add_n")._data.shape != terms[0]._data.shape for term in terms):
         raise ValueError(f"add_n needs tensors of one shape, not {[term.shape for term in terms]}. Use + to broadcast.")
     return named(clone(terms[0]) if len(terms) == 1 else functools.reduce(add, terms), name)
 

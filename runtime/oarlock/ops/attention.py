@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ..core.dtypes import DTypeLike, as_dtype, bool_, float32, is_floating, is_half
+from ..core.lengths import is_always, is_open
 from ..core.mode import mode
 from ..core.op import REGISTRY
 from ..core.tensor import Tensor, require_tensor
@@ -29,7 +32,8 @@ def sequence_mask(
     Without `maxlen` that axis is as long as the greatest length, so the result's shape depends on the values.
     """
     lengths = widened(require_tensor(x, "sequence_mask"))
-    count = -1 if maxlen is None else int(as_scalar(maxlen))
+    count: Any = -1 if maxlen is None else as_scalar(maxlen)
+    count = count if is_open(count) else int(count)
     if count < 0:
         count = max(int(reductions.max(lengths)), 0) if lengths.size else 0
     steps = positions(count, x.place)
@@ -43,7 +47,9 @@ def swap_heads_and_steps(x: Tensor) -> Tensor:
 
 
 def _broadcasts(first: list[int], second: list[int]) -> bool:
-    return all(a == b or 1 in (a, b) for a, b in zip(reversed(first), reversed(second), strict=False))
+    return all(
+        is_always(a, 1) or is_always(b, 1) or a == b for a, b in zip(reversed(first), reversed(second), strict=False)
+    )
 
 
 def _check_attention(caller: str, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None) -> None:
@@ -62,12 +68,13 @@ def _check_attention(caller: str, query: Tensor, key: Tensor, value: Tensor, bia
             f"{caller} got {heads} query heads, {key_heads} key heads and {value.shape[1]} value heads. "
             "The last two must be equal, and divide the first."
         )
-    if len({batch, key_batch, value.shape[0]} - {1}) > 1:
+    batches = [length for length in (batch, key_batch, value.shape[0]) if not is_always(length, 1)]
+    if batches[1:] != batches[:-1]:
         raise ValueError(
             f"{caller} got batches of {batch} queries, {key_batch} keys and {value.shape[0]} values. "
             "Each must have the same length, or 1."
         )
-    scores = [key_batch if batch == 1 else batch, heads, queries, keys]
+    scores = [key_batch if is_always(batch, 1) else batch, heads, queries, keys]
     if bias is not None and (bias.ndim > 4 or not _broadcasts(bias.shape, scores)):
         raise ValueError(
             f"{caller} got a mask of {bias._spec()}, which does not broadcast to {scores}, that is "
@@ -97,7 +104,7 @@ def attend(
     if isinstance(scale, Tensor):  # It may be learned.
         query, scale = query * astype(scale, query.dtype), 1.0
     how = Attending(bool(causal), float(max(width, 1) ** -0.5 if scale is None else scale), float(dropout_p))
-    is_decoding = queries <= _FEW_QUERIES and key.shape[2] > _FEW_KEYS
+    is_decoding = not is_open(queries, key.shape[2]) and queries <= _FEW_QUERIES and key.shape[2] > _FEW_KEYS
     if can_fuse(query) and not (need_weights or is_decoding):
         if mode.autocast is not None:  # As the factors of any product, but not the bias: -1e9 would become -inf.
             query, key, value = mode.autocast(REGISTRY["matmul"], (query, key, value))

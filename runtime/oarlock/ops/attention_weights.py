@@ -51,7 +51,7 @@ def _times_shared(x: Tensor, shared: Tensor, transpose: bool) -> Tensor:
     if groups == heads:
         return matmul(x, widened(shared), transpose_y=transpose)
     product = matmul(with_shape(x, [batch, groups, heads // groups * rows, columns]), widened(shared), False, transpose)
-    return with_shape(product, [len(product), heads, rows, product.shape[3]])
+    return with_shape(product, [product.shape[0], heads, rows, product.shape[3]])
 
 
 def weigh(query: Tensor, key: Tensor, bias: Tensor | None, how: Attending) -> tuple[Tensor, Tensor | None]:

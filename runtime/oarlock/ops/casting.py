@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from ..core import slots
 from ..core.dtypes import DType, DTypeLike, as_dtype, bool_, float32, float64, int64, is_floating, is_half, wider
 from ..core.graph import Spec
+from ..core.lengths import Length
 from ..core.mode import mode
 from ..core.op import Kind, Op, Precision, op, quiet_context
 from ..core.place import Array, Namespace, Place
@@ -122,10 +124,12 @@ def promote(x: Operand, y: Operand, caller: str) -> tuple[Tensor, Tensor]:
         y, x = promote(y, x, caller)
         return x, y
     if not isinstance(y, Tensor):
-        number = as_number(y)
+        number: Any = y if isinstance(y, Length) else as_number(y)
         if number is None:
             return promote(x, _as_operand(y, x.place, caller), caller)
         x = widened_for(x, number)
+        if mode.recorder is not None:
+            return x, slots.full((), number, x.dtype, x.place)
         try:
             return x, wrap(quiet_context().run(x.place._namespace.asarray, number, x.dtype))
         except OverflowError:

@@ -11,6 +11,7 @@ from collections.abc import Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from ..core.dtypes import is_floating, wider
+from ..core.lengths import evaluate, is_always, terms_of
 from ..core.tensor import Tensor, require_tensor
 from .casting import astype, clone, named
 from .creation import positions
@@ -53,7 +54,11 @@ class _Term(NamedTuple):
 
 def _as_term(x: Tensor, labels: _Labels, lengths: dict[Hashable, int]) -> _Term:
     """Drop the axes that broadcast, and take the diagonal of those that share a label."""
-    kept = [label for label, length in zip(labels, x.shape, strict=True) if length == lengths[label]]
+    kept = [
+        label
+        for label, length in zip(labels, x.shape, strict=True)
+        if is_always(lengths[label], 1) or not is_always(length, 1)
+    ]
     if len(kept) < len(labels):
         x = with_shape(x, [lengths[label] for label in kept])
     for label in [label for label, count in collections.Counter(kept).items() for _ in range(count - 1)]:
@@ -83,12 +88,12 @@ def _contract(caller: str, operands: Sequence[Tensor], inputs: Sequence[_Labels]
     for x, labels in zip(operands, inputs, strict=True):
         for label, length in zip(labels, x.shape, strict=True):
             known = lengths.get(label, 1)
-            if length != known and 1 not in (length, known):
+            if not (is_always(length, 1) or is_always(known, 1)) and length != known:
                 raise ValueError(
                     f"{caller} pairs an axis of length {known} with one of {length}, in the shapes "
                     f"{[x.shape for x in operands]}. They must be equal, or one of them 1."
                 )
-            lengths[label] = known if length == 1 else length
+            lengths[label] = known if is_always(length, 1) else length
     floating = [x.dtype for x in operands if is_floating(x.dtype)]
     dtype = functools.reduce(wider, floating or [x.dtype for x in operands])
     terms = [_as_term(astype(x, dtype), labels, lengths) for x, labels in zip(operands, inputs, strict=True)]
@@ -98,7 +103,7 @@ def _contract(caller: str, operands: Sequence[Tensor], inputs: Sequence[_Labels]
 
     def size_after(pair: tuple[int, int]) -> int:
         labels = {*terms[pair[0]].labels, *terms[pair[1]].labels}
-        return math.prod(lengths[label] for label in labels & needed_after(pair))
+        return evaluate(terms_of(math.prod(lengths[label] for label in labels & needed_after(pair))), None)
 
     while len(terms) > 1:
         pair = min(itertools.combinations(range(len(terms)), 2), key=size_after)

@@ -10,11 +10,14 @@ import numpy as np
 
 from ..core.dtypes import DType, DTypeLike, as_dtype, bool_, float32, float64, int32, int64, is_floating
 from ..core.graph import Shape
+from ..core.lengths import Length, as_length, is_open
+from ..core.mode import mode
 from ..core.op import Kind, op
 from ..core.place import Array, Namespace, Place, as_place
 from ..core.samples import Sample
 from ..core.tensor import Tensor, as_array, borrowed, require_tensor, wrap
-from .casting import Number, as_number, astype, named
+from .casting import Number, as_number, astype, clone, named
+from .joining import stack
 from .keywords import keywords
 from .shapes import expand, with_shape
 from .specs import as_ints, from_attributes, separate_lengths
@@ -64,14 +67,36 @@ def place_like(x: Tensor, device: Device, caller: str) -> Place:
 
 
 def as_scalar(value: object) -> Number:
-    number = value.item() if isinstance(value, Tensor | np.ndarray) else as_number(value)
+    number: Any = (
+        value
+        if isinstance(value, Length)
+        else value.item()
+        if isinstance(value, Tensor | np.ndarray)
+        else as_number(value)
+    )
     if number is None:
         raise TypeError(f"Expected a number or a tensor of one element, not {type(value).__name__}.")
     return number
 
 
+def _is_recorded(data: object) -> bool:
+    return any(map(_is_recorded, data)) if isinstance(data, list | tuple) else isinstance(data, Tensor | Length)
+
+
+def _gathered(data: Any, place: Place) -> Tensor:
+    """`to_tensor` as ops, for data that a recorded program computes."""
+    if isinstance(data, Tensor):
+        return clone(data.detach())
+    if isinstance(data, list | tuple):
+        return stack([_gathered(each, place) for each in data])
+    return constant((), data, int64 if isinstance(data, Length) else as_array(data, None, place).dtype, place)
+
+
 def to_tensor(data: object, dtype: DTypeLike | None = None, place: Device = None, stop_gradient: bool = True) -> Tensor:
     """A tensor with a copy of `data`. Arrays and tensors keep their dtype, and Python floats get the default one."""
+    if mode.recorder is not None and _is_recorded(data):
+        made = _gathered(data, as_place(place))
+        return fresh(made if dtype is None else astype(made, dtype), None, not stop_gradient)
     first = data
     while dtype is None and isinstance(first, list | tuple) and first:
         first = first[0]
@@ -222,6 +247,16 @@ def arange(
     The three are first rounded to the dtype, which can decide whether a last value is included.
     """
     given = [as_scalar(each) for each in ((0, start, step) if end is None else (start, end, step))]
+    if mode.recorder is not None and is_open(*given):
+        first, last, stride = given
+        steps = _arange(
+            shape=(-((first - last) // as_length(stride)),),
+            start=first,
+            step=stride,
+            dtype=as_dtype(dtype, int64),
+            place=as_place(device),
+        )
+        return fresh(steps, name, requires_grad, pin_memory)
     if not all(map(math.isfinite, given)):
         raise ValueError(f"arange needs a finite start, end and step, not {given}.")
     kind = as_dtype(dtype, int64 if all(isinstance(number, int) for number in given) else None)
@@ -368,6 +403,8 @@ def rank(input: Tensor) -> Tensor:
 
 def shape(input: Tensor) -> Tensor:
     """The lengths of the axes, as a tensor."""
+    if mode.recorder is not None and require_tensor(input, "shape").ndim:
+        return _gathered(input.shape, input.place)
     return to_tensor(require_tensor(input, "shape").shape, int64, input.place)
 
 

@@ -10,8 +10,10 @@ from typing import Any
 
 from ..autograd import grad, set_grad_enabled
 from ..core.dtypes import float32, is_floating, is_half
-from ..core.mode import mode
-from ..core.op import Kind, Op, op
+from ..core.graph import Spec
+from ..core.lengths import is_open
+from ..core.mode import Unrecordable, mode
+from ..core.op import Effect, Kind, Op, Precision, op
 from ..core.place import Array, Namespace
 from ..core.tensor import Tensor, wrap
 from .casting import astype, clone, widened
@@ -33,10 +35,31 @@ def _apart(x: Tensor, keeps_history: bool) -> Tensor:
     return leaf
 
 
-def fused(**declaration: Any) -> Callable[[Callable[..., Any]], Op]:
+def _postponed(rule: Callable[..., list[Tensor | None]]) -> Op:
+    """An op that applies `rule` when its Program runs. It takes `count` gradients, and then the rule's inputs."""
+
+    def gradients(xp: Namespace, *arrays: Array, count: int, how: Any) -> list[Array]:
+        tensors = list(map(wrap, arrays))
+        found = zip(rule(tensors[:count], tensors[count:], how), arrays[count:], strict=True)
+        return [xp.zeros_like(array) if each is None else each._data for each, array in found]
+
+    def infer(*specs: Spec, count: int, how: Any) -> list[Spec]:
+        return list(specs[count:])
+
+    definition = Op(gradients, infer, Kind.OPAQUE, (), Effect.NONE, Precision.KEEP, None)
+
+    @definition.gradient("arrays")
+    def _(dy: Tensor) -> None:
+        raise Unrecordable("A recurrent layer has no second derivative along an open axis. Fix the number of steps.")
+
+    return definition
+
+
+def fused(steps: Callable[..., int] | None = None, **declaration: Any) -> Callable[[Callable[..., Any]], Op]:
     """Define an op from `composition(*inputs, how)`, a function of tensors. `how` is its one attribute.
 
-    The keywords are those of `op`. A backward kernel can read `inputs`, which are all saved.
+    If the composition loops, `steps(first input, how)` says how often. The other keywords are those of `op`. A
+    backward kernel can read `inputs`, which are all saved.
     """
 
     def define(composition: Callable[..., Any]) -> Op:
@@ -53,9 +76,11 @@ def fused(**declaration: Any) -> Callable[[Callable[..., Any]], Op]:
         definition = op(kind=Kind.OPAQUE, **declaration)(reference)
 
         @definition.gradient("inputs")
-        def _(dy: Tensor | list[Tensor], inputs: Sequence[Tensor], how: Any) -> list[Tensor | None]:
+        def rule(dy: Tensor | list[Tensor], inputs: Sequence[Tensor], how: Any) -> list[Tensor | None]:
             keeps_history = mode.grad_enabled
             seeds = [widened(each) for each in (dy if isinstance(dy, list) else [dy])]
+            if steps is not None and is_open(steps(inputs[0], how)):
+                return _postponed(rule)(*seeds, *inputs, count=len(seeds), how=how)  # type: ignore[no-any-return]
             with set_grad_enabled(True):
                 own = [_apart(x, keeps_history) for x in inputs]
                 outputs = composition(*own, how=how)

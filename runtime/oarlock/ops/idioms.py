@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, SupportsIndex
 
 from ..core.dtypes import DTypeLike, as_dtype
+from ..core.lengths import Length
 from ..core.mode import mode
 from ..core.place import Place
 from ..core.tensor import Tensor, require_tensor
@@ -59,8 +60,16 @@ class Count(int):
         return int, (int(self),)
 
 
-def size(x: Tensor) -> Count:
-    count = Count(x._data.size)
+class _OpenCount(Length):
+    """The same, for a tensor with open axes."""
+
+    shape: tuple[int, ...]
+    __call__ = Count.__call__
+
+
+def size(x: Tensor) -> Any:
+    total = x._data.size
+    count = Count(total) if type(total) is int else _OpenCount(total.terms)
     count.shape = x._data.shape
     return count
 

@@ -21,6 +21,7 @@ import numpy as np
 from ..autograd import set_grad_enabled
 from ..core.dtypes import is_floating
 from ..core.graph import Node
+from ..core.lengths import is_always
 from ..core.mode import mode, without_autocast
 from ..core.op import Op, quiet_context
 from ..core.op_node import OpNode
@@ -29,7 +30,7 @@ from ..core.tensor import Tensor, as_array, attached, require_tensor, wrap
 from .casting import astype, clone
 from .indexing import Key, _locate, _setitem, as_values_for, put, split_index
 from .keywords import keywords
-from .shapes import with_shape
+from .shapes import _expand, with_shape
 from .views import _write_view
 
 __all__ = ["assign"]
@@ -47,8 +48,6 @@ def _is_trained(x: Tensor) -> bool:
 
 
 def _check_writable(x: Tensor, caller: str) -> None:
-    if mode.recorder is not None:
-        raise NotImplementedError("A change in place cannot be recorded. Compute a new tensor instead.")
     if _is_trained(require_tensor(x, caller)) and mode.grad_enabled:
         _refuse_leaf(x)
 
@@ -142,17 +141,36 @@ def setitem(x: Tensor, index: object, value: object) -> None:
     _check_writable(x, "Assignment")
     tensors, key = split_index(x, index)
     values = as_values_for(x, value)
-    while values._data.shape[:1] == (1,):  # Assignment drops these axes, so the gradient must not have them.
+    # Assignment drops these axes, so the gradient must not have them.
+    while values._data.shape and is_always(values._data.shape[0], 1):
         values = with_shape(values, values._data.shape[1:])
+    if mode.recorder is not None:
+        _record_write(x, values, tensors, key)
+        return
     history = _with_history(x, _setitem, values, *tensors, key=key) if _is_tracked(x, values) else None
     if values._version is not None and values._version is x._version:
         values = wrap(values._data.copy())  # Not every library minds an overlap.
     _write(x, *_locate(x._data, [tensor._data for tensor in tensors], key), values, history, [value])
 
 
+@without_autocast
+def _record_write(x: Tensor, values: Tensor, index: Sequence[Tensor], key: Key) -> None:
+    if len(key) > 1:
+        mode.recorder.write(x, _setitem(x, values, *index, key=key))
+    elif _is_tracked(x) and not _is_tracked(values):  # What `x` was computed from still gets its zeros.
+        mode.recorder.write(x, _setitem(x, values, key=key))
+    else:
+        mode.recorder.write(x, _expand(values, shape=x._data.shape))
+
+
+def record_set_value(x: Tensor, values: Tensor) -> None:
+    with set_grad_enabled(False):
+        setitem(x, ..., values)
+
+
 def _overwrite(x: Tensor, result: Tensor, sources: Sequence[object]) -> None:
     """Give `x` the values and the history of `result`, which has just been computed."""
-    if _is_tracked(result):
+    if _is_tracked(result) and mode.recorder is None:
         _write(x, x._data, (...,), result, result, sources)
     else:
         setitem(x, ..., result)
@@ -174,6 +192,8 @@ def _become(x: Tensor, result: Tensor) -> None:
     """Make `x` stand for `result`, which has another shape or dtype. Its views go on showing what it was."""
     if x._leaf is not None and x._leaf.watcher is not None:
         raise RuntimeError(f"{x.name} is a parameter of a DataParallel, so its shape and dtype cannot change in place.")
+    if mode.recorder is not None:
+        mode.recorder.require_own(x)
     was_trained = _is_trained(x)
     _hand_over(x, wrap(x._data))
     _hand_over(result, x)

@@ -7,7 +7,6 @@ has `...`, None, integers, slices, and `TENSOR` wherever a tensor stood. Masks b
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ import numpy as np
 
 from ..core.dtypes import bool_, int64, is_floating
 from ..core.graph import Shape, Spec
+from ..core.lengths import Length, as_length, is_open
 from ..core.mode import mode
 from ..core.op import Kind, Precision, depends_on_values, op
 from ..core.place import Array, Namespace, Place, moved, namespace_of, refuse
@@ -26,6 +26,7 @@ from .joining import unbind
 from .keywords import axis_first, keywords, written_out
 from .logic import equal, where
 from .moving import on_place
+from .open_indexing import selected_shape
 from .shapes import flatten, with_shape
 from .specs import axis_of, like_input
 
@@ -75,6 +76,9 @@ def put(x: Array, at: Key, values: Array) -> None:
 
 
 def _selected(x: Spec, *index: Spec, key: Key) -> Spec:
+    ends = [end for part in key for end in ((part.start, part.stop) if isinstance(part, slice) else (part,))]
+    if is_open(*x.shape, *ends, *(length for spec in index for length in spec.shape)):
+        return Spec(selected_shape(x.shape, [spec.shape for spec in index], key), x.dtype)
     # Elements of no size: NumPy works out the shape and moves nothing.
     stand_ins = [np.broadcast_to(np.intp(0), spec.shape) for spec in index]
     view, at = _locate(np.empty(x.shape, np.dtype([])), stand_ins, key)
@@ -229,16 +233,16 @@ def _index_part(part: object, x: Tensor) -> Any:
     if isinstance(part, slice):
         if type(part.start) in _PLAIN_ENDS and type(part.stop) in _PLAIN_ENDS and part.step is None:
             return part
-        return slice(*[None if end is None else operator.index(end) for end in (part.start, part.stop, part.step)])
-    if isinstance(part, int | np.integer):
-        return int(part)
+        return slice(*[None if end is None else as_length(end) for end in (part.start, part.stop, part.step)])
+    if isinstance(part, int | np.integer | Length):
+        return as_length(part)
     if isinstance(part, list | tuple | range | np.ndarray | np.generic):
         part = wrap(as_array(part, None if np.size(part) else int64, x.place))
     if not isinstance(part, Tensor) or is_floating(part.dtype):
         given = part._spec() if isinstance(part, Tensor) else type(part).__name__
         raise IndexError(f"An index holds integers, booleans, slices, None or ..., not {given}.")
     if mode.recorder is not None:
-        return part
+        return part.item() if part.ndim == 0 and getattr(part._data, "known", None) is not None else part
     if part.ndim == 0:  # One number acts as Python's own, so that x[i] is a view to write through.
         return part.item()
     return part if type(part._data) is type(x._data) else wrap(moved(part._data, x.place))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..core.graph import Shape, Spec
+from ..core.lengths import is_always
 from ..core.mode import mode
 from ..core.op import REGISTRY, Kind, Precision, op
 from ..core.place import Array, Namespace
@@ -28,7 +29,7 @@ def _with_length(x: Spec, axis: int, length: int) -> Spec:
 
 
 def _joined(*parts: Spec, axis: int, lengths: Shape) -> Spec:
-    if len({_with_length(part, axis, 0) for part in parts}) > 1:
+    if any(_with_length(part, axis, 0) != _with_length(parts[0], axis, 0) for part in parts):
         raise ValueError(f"the tensors must have one dtype, and one shape apart from axis {axis}.")
     return _with_length(parts[0], axis, sum(lengths))
 
@@ -60,7 +61,7 @@ def _(dy: Tensor | list[Tensor], axis: int, lengths: Shape) -> Tensor:
 
 
 def _stacked(*parts: Spec, axis: int) -> Spec:
-    if len(set(parts)) > 1:
+    if parts.count(parts[0]) < len(parts):
         raise ValueError("the tensors must have one shape and one dtype.")
     shape, dtype = parts[0]
     return Spec((*shape[:axis], len(parts), *shape[axis:]), dtype)
@@ -164,12 +165,12 @@ def split(x: Tensor, num_or_sections: Any, axis: int | Tensor = 0, name: str | N
     total = x.shape[along]
     if isinstance(num_or_sections, list | tuple):
         given = as_ints(num_or_sections)
-        lengths = tuple(total - sum(given) - 1 if length == -1 else length for length in given)
-        fits = given.count(-1) <= 1
+        lengths = tuple(total - sum(given) - 1 if is_always(length, -1) else length for length in given)
+        fits = sum(is_always(length, -1) for length in given) <= 1
     else:
         count = operator.index(num_or_sections)
         lengths, fits = (total // max(count, 1),) * count, count > 0
-    if not fits or sum(lengths) != total or min(lengths, default=-1) < 0:
+    if not fits or sum(lengths) != total or not lengths or any(length < 0 for length in lengths):
         raise ValueError(
             f"split cannot cut axis {along} of {x._spec()} by {num_or_sections}. "
             f"Give a count that divides {total}, or lengths that add up to it."

@@ -195,7 +195,7 @@ def kl_div(
     impossible = chances <= 0  # Such an outcome costs nothing, whatever the input says.
     losses = where(impossible, 0, chances) * where(impossible, 0, target_logs - logs)
     if reduction == "batchmean":
-        losses, reduction = sum(losses) / (len(input) if input.ndim else 1), "none"
+        losses, reduction = sum(losses) / (input.shape[0] if input.ndim else 1), "none"
     return reduced(losses, reduction, input, name)
 
 

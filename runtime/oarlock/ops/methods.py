@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..core import slots
+from ..core.lengths import Length
 from ..core.mode import kernels
 from ..core.place import Array
 from ..core.tensor import Tensor, add_methods
@@ -118,7 +119,7 @@ _COMPARISONS = {
     "gt": logic.greater_than,
     "ge": logic.greater_equal,
 }
-_OPERANDS = (Tensor, int, float, list, tuple, np.ndarray, np.generic)
+_OPERANDS = (Tensor, int, float, list, tuple, np.ndarray, np.generic, Length)
 
 
 def _operator(function: Callable[..., Tensor], reflected: bool = False) -> Callable[[Tensor, Any], Any]:
@@ -202,6 +203,8 @@ add_methods(
 slots.add = arithmetic.add
 slots.add_into = _add_into
 slots.clone = casting.clone
+slots.detach = views._detach
+slots.set_value = in_place.record_set_value
 slots.full = creation.constant
 slots.write_out = in_place.write_out
 slots.fit = reductions.fit

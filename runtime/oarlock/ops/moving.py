@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..core.dtypes import DType, as_dtype, is_floating
+from ..core.mode import require_untraced
 from ..core.op import Kind, Precision, op
 from ..core.place import CPU, Array, Namespace, Place, as_place, get_device, moved
 from ..core.samples import Sample, floats
@@ -84,6 +85,7 @@ def convert_(tensor: Tensor, place: Place | None, dtype: DType | None) -> None:
     place, dtype = place or tensor.place, tensor.dtype if dtype is None else dtype
     if (place, dtype) == (tensor.place, tensor.dtype):
         return
+    require_untraced("moves or casts a layer")
     tensor._data = moved(tensor._data, place).astype(dtype, order="C", copy=False)
     tensor._version = None  # Its old views keep the old memory.
     tensor._shared_version().bump()

@@ -103,7 +103,7 @@ def mm(input: Tensor, mat2: Tensor, name: str | None = None) -> Tensor:
 @keywords(input="x", mat2="y", out=True)
 def bmm(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
     """The products of two equally long batches of matrices."""
-    if (require_tensor(x, "bmm").ndim, require_tensor(y, "bmm").ndim) != (3, 3) or len(x) != len(y):
+    if (require_tensor(x, "bmm").ndim, require_tensor(y, "bmm").ndim) != (3, 3) or x.shape[0] != y.shape[0]:
         raise ValueError(f"bmm needs two batches of equal length, not {x._spec()} and {y._spec()}. Use matmul.")
     return matmul(x, y, name=name)
 

@@ -60,7 +60,7 @@ _STEPS: dict[str, Advance] = {
 
 
 def unless_padding(valid: Tensor, new: Tensor, old: Tensor) -> Tensor:
-    return where(valid if new.ndim == 2 else with_shape(valid, [len(valid)] + [1] * (new.ndim - 1)), new, old)
+    return where(valid if new.ndim == 2 else with_shape(valid, [valid.shape[0]] + [1] * (new.ndim - 1)), new, old)
 
 
 def run_steps(
@@ -109,6 +109,7 @@ def _recurred(x: Spec, *rest: Spec, how: Recurring) -> list[Spec]:
 
 
 @fused(
+    steps=lambda x, how: x.shape[0 if how.time_major else 1],
     infer=_recurred,
     kernel=kernels.recurrence,
     backward_kernel=kernels.gradients,

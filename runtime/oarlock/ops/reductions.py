@@ -10,6 +10,7 @@ from typing import Any
 
 from ..core.dtypes import DType, DTypeLike, as_dtype, bool_, float64, int32, int64, is_floating
 from ..core.graph import Shape, Spec
+from ..core.lengths import is_always
 from ..core.op import Kind, Op, Precision, op
 from ..core.place import Array, Namespace
 from ..core.samples import Sample, bools, floats
@@ -122,11 +123,15 @@ def sum(
 def fit(gradient: Tensor, shape: Shape, dtype: DType) -> Tensor:
     """Undo broadcasting and promotion."""
     given = gradient._data.shape
-    if given != shape:
+    if not (len(given) == len(shape) and builtins.all(map(is_always, given, shape))):
         padded = (1,) * (len(given) - len(shape)) + shape
-        if len(padded) > len(given) or builtins.any(n not in (1, m) for n, m in zip(padded, given, strict=True)):
+        if len(padded) > len(given) or builtins.any(
+            not is_always(n, 1) and n != m for n, m in zip(padded, given, strict=True)
+        ):
             raise ValueError(f"A gradient rule gave the shape {list(given)} for an input of shape {list(shape)}.")
-        axes = tuple(axis for axis, length in enumerate(given) if length != padded[axis])
+        axes = tuple(
+            axis for axis, length in enumerate(given) if is_always(padded[axis], 1) and not is_always(length, 1)
+        )
         gradient = with_shape(_sum(gradient, axes=axes, keepdim=True), shape)
     return astype(gradient, dtype)
 

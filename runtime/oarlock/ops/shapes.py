@@ -8,6 +8,7 @@ from typing import Any
 
 from ..core.graph import Shape, Spec
 from ..core.layout import can_view
+from ..core.lengths import is_always, is_open
 from ..core.mode import mode
 from ..core.op import Kind, Precision, op
 from ..core.place import Array, Namespace
@@ -94,7 +95,17 @@ def reshape(x: Tensor, shape: Any, name: str | None = None) -> Tensor:
     return named(_reshaped_as_it_seems(x, _resolved(require_tensor(x, "reshape"), as_ints(shape))), name)
 
 
+def _resolved_with_open_axes(old: Shape, wanted: Shape) -> Shape:
+    new = [old[i] if is_always(length, 0) and i < len(old) else length for i, length in enumerate(wanted)]
+    given = [length for length in new if not is_always(length, -1)]
+    if len(new) - len(given) > 1 or any(length < 0 for length in given):
+        raise ValueError(f"reshape cannot make {list(old)} into {list(wanted)}. At most one length may be -1.")
+    return tuple(math.prod(old) // math.prod(given) if is_always(length, -1) else length for length in new)
+
+
 def _resolved(x: Tensor, wanted: Shape) -> Shape:
+    if mode.recorder is not None and is_open(*wanted, *x._data.shape):
+        return _resolved_with_open_axes(x._data.shape, wanted)
     if wanted and min(wanted) > 0:
         return wanted
     old = x._data.shape
@@ -142,7 +153,7 @@ def squeeze(x: Tensor, axis: Any = None, name: str | None = None) -> Tensor:
     """Drop those of the given axes, or of all, that have length 1."""
     shape = require_tensor(x, "squeeze")._data.shape
     axes = [axis_of(x, each, "squeeze") for each in (() if axis is None else as_ints(axis))] or range(len(shape))
-    return named(with_shape(x, [n for i, n in enumerate(shape) if n != 1 or i not in axes]), name)
+    return named(with_shape(x, [n for i, n in enumerate(shape) if i not in axes or n != 1]), name)
 
 
 @keywords(input="x", dim="axis")
@@ -253,7 +264,7 @@ def expand(x: Tensor, shape: Any, name: str | None = None) -> Tensor:
     """A copy of `x` broadcast to `shape`, in which -1 keeps an axis's length."""
     wanted = as_ints(shape)
     added = len(wanted) - require_tensor(x, "expand").ndim
-    new = tuple(x._data.shape[i - added] if n == -1 and i >= added >= 0 else n for i, n in enumerate(wanted))
+    new = tuple(x._data.shape[i - added] if is_always(n, -1) and i >= added >= 0 else n for i, n in enumerate(wanted))
     return named(_expand(x, shape=new), name)
 
 
@@ -300,7 +311,7 @@ def tile(x: Tensor, repeat_times: Any, name: str | None = None) -> Tensor:
     """Repeat `x` whole along each axis."""
     repeats = as_ints(repeat_times)
     ndim = max(require_tensor(x, "tile").ndim, len(repeats))
-    if min(repeats, default=0) < 0:
+    if any(times < 0 for times in repeats):
         raise ValueError(f"tile cannot repeat {x._spec()} a negative number of times: {list(repeats)}.")
     pairs = list(zip((1,) * (ndim - len(repeats)) + repeats, [1] * (ndim - x.ndim) + x.shape, strict=True))
     spaced = with_shape(x, [n for _, length in pairs for n in (1, length)])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
@@ -11,6 +12,8 @@ import numpy as np
 
 from ..core.dtypes import DType, bool_
 from ..core.graph import Shape, Spec
+from ..core.lengths import as_length, is_open
+from ..core.mode import mode
 from ..core.tensor import Tensor, require_tensor
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -30,8 +33,17 @@ def from_attributes(*_: Spec, shape: Shape, dtype: DType, **__: Any) -> Spec:
     return Spec(shape, dtype)
 
 
+def _common_length(lengths: Sequence[int]) -> int:
+    """Open lengths are taken to agree with the others. Each run of the program checks that."""
+    (fixed,) = np.broadcast_shapes((1,), *((length,) for length in lengths if not is_open(length)))
+    return next(filter(is_open, lengths), 1) if fixed == 1 else fixed
+
+
 def broadcast_shapes(*shapes: Shape) -> Shape:
     try:
+        if mode.recorder is not None and any(is_open(*shape) for shape in shapes):
+            columns = itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)
+            return tuple(map(_common_length, columns))[::-1]
         return np.broadcast_shapes(*shapes)
     except ValueError:
         raise ValueError(
@@ -79,8 +91,9 @@ def as_ints(value: Any) -> tuple[int, ...]:
     """One integer, or a list, array or tensor of them."""
     if hasattr(value, "tolist"):
         value = value.tolist()
+    index = operator.index if mode.recorder is None else as_length
     try:
-        return tuple(map(operator.index, value)) if isinstance(value, (list, tuple)) else (operator.index(value),)
+        return tuple(map(index, value)) if isinstance(value, (list, tuple)) else (index(value),)
     except TypeError:
         raise TypeError(f"Expected an integer or a list of integers, but got {value!r}.") from None
 

@@ -17,7 +17,7 @@ from .casting import _clone, named
 from .creation import constant
 from .keywords import keywords
 from .layouts import seeming_position
-from .shapes import reshape, through_twin
+from .shapes import reshape, through_twin, with_shape
 from .specs import like_input, separate_lengths
 
 __all__ = ["view", "view_as"]
@@ -99,10 +99,12 @@ def is_contiguous(x: Tensor) -> bool:
 
 def contiguous(x: Tensor) -> Tensor:
     """`x` if it is contiguous, and else a copy that is."""
+    if mode.recorder is not None:
+        return with_shape(x, x._data.shape)  # Which is a view or a copy, just as this is.
     if not is_contiguous(x):
         return _clone(x, row_major=True)
     # Whoever asks may hand the memory on, so it must be what it seems.
-    return x if mode.recorder is not None or x._data.flags.c_contiguous else through_twin(x, x._data.shape)
+    return x if x._data.flags.c_contiguous else through_twin(x, x._data.shape)
 
 
 def stride(x: Tensor, dim: int | None = None) -> list[int] | int:

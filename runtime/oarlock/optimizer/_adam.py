@@ -33,6 +33,10 @@ def _averaging(options: Options, powers: Powers) -> tuple[float, float, float, f
     return beta1, beta2, root / (1 - float(first)), float(options["epsilon"]) * root
 
 
+def _is_lazy(entry: Entry) -> bool:
+    return bool(entry.options["lazy_mode"] and vars(entry.parameter).get("_has_sparse_gradient"))
+
+
 class Adam(_Moments):
     """Steps by the gradient's running mean over the root of its running square, or with `amsgrad` of its peak.
 
@@ -65,8 +69,11 @@ class Adam(_Moments):
             self._slots = (*self._slots, "moment2_max")
         super().__init__(learning_rate, parameters, weight_decay, grad_clip, name)
 
+    def _whole_axes(self, entry: Entry) -> int:
+        return 1 if _is_lazy(entry) else 0
+
     def _rule_for(self, entry: Entry) -> Rule:
-        if entry.options["lazy_mode"] and vars(entry.parameter).get("_has_sparse_gradient"):
+        if _is_lazy(entry):
             return Rule(self._lazy_reference)
         return Rule(self._reference, None if self._amsgrad else self._loop)
 
@@ -184,6 +191,9 @@ class Lamb(_Moments):
         self._lamb_weight_decay, self._exclude_from_weight_decay_fn = lamb_weight_decay, exclude_from_weight_decay_fn
         self._multi_precision, self.always_adapt = multi_precision, always_adapt
         super().__init__(learning_rate, parameters, None, grad_clip, name)
+
+    def _whole_axes(self, entry: Entry) -> int:
+        return entry.parameter.ndim
 
     def _asks_about_each(self, options: Options) -> bool:
         return options["exclude_from_weight_decay_fn"] is not None

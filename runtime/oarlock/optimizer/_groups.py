@@ -13,6 +13,7 @@ from ..core.dtypes import DType, float32, is_half
 from ..core.place import Array, moved, namespace_of
 from ..core.tensor import Tensor
 from ..regularizer import L1Decay, L2Decay
+from ._shares import Share
 
 Decay = float | L1Decay | L2Decay | None
 Parameters = Iterable[Tensor] | Iterable[Mapping[str, Any]] | None
@@ -29,7 +30,7 @@ _AMOUNTS = ("learning_rate", "epsilon", "momentum", "rho", "lamb_weight_decay", 
 class Entry:
     """One parameter, with its group's options and its state."""
 
-    __slots__ = ("master", "master_version", "options", "own_options", "parameter", "powers", "state")
+    __slots__ = ("master", "master_version", "options", "own_options", "parameter", "powers", "share", "state")
 
     def __init__(self, parameter: Tensor, options: Options, own_options: set[str]) -> None:
         self.parameter, self.options, self.own_options = parameter, options, own_options
@@ -40,13 +41,23 @@ class Entry:
         self.powers: Powers | None = None
         self.master: Array | None = None  # The float32 weight that a 16-bit parameter is rounded from.
         self.master_version: int | None = None  # The parameter's `inplace_version` after that last happened.
+        self.share: Share | None = None  # In a sharded optimizer, the state and the master are only this rank's part.
+
+    def own(self, array: Array) -> Array:
+        """The part that this rank updates, of an array of the parameter's shape."""
+        return array if self.share is None else self.share.part(array, self.share.rank)
+
+    def require_same_shape(self) -> None:
+        shapes = [array.shape for array in self.state or ()] if self.share is None else [self.share.shape]
+        if any(shape != self.parameter._data.shape for shape in shapes):
+            raise ValueError(f"{self.parameter.name} has changed its shape since the last step. Build a new optimizer.")
 
     def current_master(self) -> Array:
         """The master, but with the parameter's values wherever something else has changed those.
 
         Going element by element keeps a loaded master's extra digits, whether the weights load before or after it.
         """
-        weight = self.parameter._data
+        weight = self.own(self.parameter._data)
         if self.master is None:
             return weight.astype(float32)
         master = moved(self.master, self.parameter.place)

@@ -12,6 +12,7 @@ from oarlock_comm.jit import Lazy
 
 from ..core.dtypes import DType, float32, is_half
 from ..core.leaf import Leaf
+from ..core.mode import mode, require_unrecorded, require_untraced
 from ..core.place import Array, Namespace, Place, moved
 from ..core.tensor import Tensor, require_tensor
 from ..regularizer import L1Decay, L2Decay
@@ -31,6 +32,7 @@ from ._groups import (
 )
 from ._plan import Plan, Rule
 from ._roster import Roster
+from ._sharding import ShardedPlan, Sharding
 from ._state import Layout, Record
 from ._step import Settings, Step
 from .lr import LRScheduler
@@ -81,6 +83,7 @@ class Optimizer:
     _loop: Lazy | None = None
 
     _multi_precision = False
+    _sharding: Sharding | None = None
     _grad_clip = Option("grad_clip")
     regularization = Option("weight_decay")
 
@@ -104,6 +107,10 @@ class Optimizer:
     def _rule_for(self, _entry: Entry) -> Rule:
         return Rule(self._reference, self._loop)
 
+    def _whole_axes(self, _entry: Entry) -> int:
+        """How many last axes of a parameter the rule must see whole. Sharding cuts only across the others."""
+        return 0
+
     def _state_dtype(self, parameter: Tensor) -> DType:
         return working_dtype(parameter.dtype)
 
@@ -122,13 +129,15 @@ class Optimizer:
         self.regularization, self._grad_clip, self._name = weight_decay, grad_clip, name
         self._defaults: Options  # Each Option that has been set is in it.
         self._check(self._defaults)
+        self._roster = Roster()
+        self._plan: Plan | None = None
+        if parameters is None and mode.recorder is not None:  # In static mode, `minimize` finds them.
+            return
         if parameters is None or isinstance(parameters, Tensor | Mapping):
             raise ValueError("An optimizer needs a list of parameters. Pass parameters=model.parameters().")
         given = in_order(parameters)
         if not given:
             raise ValueError("The list of parameters is empty. Are the model's layers attributes, or in a LayerList?")
-        self._roster = Roster()
-        self._plan: Plan | None = None
         if isinstance(given[0], Mapping):
             for group in given:
                 self._add_param_group(group)
@@ -197,6 +206,7 @@ class Optimizer:
 
     def clear_grad(self, set_to_zero: bool = True) -> None:
         """Make the gradients zero, or None. Zeros still move a parameter by momentum, and None does not."""
+        require_untraced("changes a gradient")
         clear = Leaf.zero if set_to_zero else Leaf.discard
         for parameter in self._current_roster().parameters:
             if parameter._leaf is not None:
@@ -211,14 +221,18 @@ class Optimizer:
     def minimize(
         self,
         loss: Tensor,
-        startup_program: None = None,
+        startup_program: object = None,
         parameters: Iterable[Tensor | str] | None = None,
         no_grad_set: Iterable[Tensor | str] | None = None,
     ) -> tuple[list[Any], Pairs]:
         """`step`, for the gradients that `loss.backward()` has left on `parameters`, except on `no_grad_set`.
 
-        Returns an empty list, where a static graph has its ops, and the (parameter, gradient) pairs.
+        Returns an empty list and the (parameter, gradient) pairs. In static mode it appends backward and the step to
+        the Program, and the list has that step.
         """
+        require_untraced("steps an optimizer")
+        if mode.recorder is not None:
+            return mode.recorder.minimize(self, loss, startup_program, parameters, no_grad_set)  # type: ignore[no-any-return]
         if startup_program is not None:
             raise ValueError("minimize takes a startup_program only in static mode. Leave it out.")
         everyone = self._all_parameters
@@ -243,12 +257,14 @@ class Optimizer:
 
     def step(self) -> None:
         """Update every trainable parameter that has a gradient."""
-        rate, roster, step = self.get_lr(), self._current_roster(), Step()
+        require_unrecorded("steps an optimizer (a static Program has minimize)")
+        step, roster = Step(self.get_lr()), self._current_roster()
         for group in roster.groups:
-            self._gather(group, rate, step)
+            self._gather(group, step)
         if self._plan is None or not self._plan.is_for(step):
             self._prepare(step.entries)
-            self._plan = Plan(step, [self._rule_for(entry) for entry in step.entries])
+            rules, sharding = [self._rule_for(entry) for entry in step.entries], self._sharding
+            self._plan = Plan(step, rules) if sharding is None else ShardedPlan(step, rules, sharding.channel)
         self._plan.run(step)
 
         for entry, powers in zip(step.entries, step.next_powers, strict=True):
@@ -258,9 +274,12 @@ class Optimizer:
             if watcher is not None:
                 watcher.count_update()
 
-    def _gather(self, group: Group, rate: float, step: Step) -> None:
+    def _skip_step(self) -> None:
+        """A GradScaler calls this in place of `step`."""
+
+    def _gather(self, group: Group, step: Step) -> None:
         """Add a group's parameters to `step`. Neighbours are nearly always alike, and then share their numbers."""
-        first = len(step.entries)
+        first, rate = len(step.entries), step.rate
         likenesses, limits = step.add(group)
         known: dict[tuple[Traits, Powers], tuple[Settings, Powers, float]] = {}
         for count in [1] * len(likenesses) if self._asks_about_each(group.options) else _run_lengths(likenesses):
@@ -299,14 +318,16 @@ class Optimizer:
 
     def _prepare(self, entries: Sequence[Entry]) -> None:
         """Give each entry its state and master, on the place and for the dtype that its parameter has now."""
+        for entry in entries:
+            entry.require_same_shape()
+        if self._sharding is not None:
+            self._sharding.assign(entries, self._roster.entries, self._whole_axes)
         fresh: dict[tuple[Place, DType], list[Entry]] = {}
         for entry in entries:
             parameter = entry.parameter
             place, dtype = parameter.place, self._state_dtype(parameter)
             if entry.state is None:
                 fresh.setdefault((place, dtype), []).append(entry)
-            elif any(array.shape != parameter._data.shape for array in entry.state):
-                raise ValueError(f"{parameter.name} has changed its shape since the last step. Build a new optimizer.")
             else:
                 entry.state = [moved(array, place).astype(dtype, copy=False) for array in entry.state]
             if not (self._multi_precision and is_half(parameter.dtype)):
@@ -315,14 +336,23 @@ class Optimizer:
                 entry.master = entry.current_master()
             entry.master_version = None  # The parameter's array may have been replaced, which no version counts.
         for (place, dtype), members in fresh.items():
-            sizes = [-(-entry.parameter.size // _ALIGNMENT) * _ALIGNMENT for entry in members]
+            weights = [entry.own(entry.parameter._data) for entry in members]
+            sizes = [-(-weight.size // _ALIGNMENT) * _ALIGNMENT for weight in weights]
             block, start = place._zeros((len(self._slots), sum(sizes)), dtype), 0
-            for entry, size in zip(members, sizes, strict=True):
-                weight = entry.parameter._data
+            for entry, weight, size in zip(members, weights, sizes, strict=True):
                 entry.state = [row[start : start + weight.size].reshape(weight.shape) for row in block]
                 entry.powers = self._first_powers(entry)
                 self._start(entry)
                 start += size
+
+    @property
+    def _needs_every_rank(self) -> bool:
+        return self._sharding is not None
+
+    def _shard(self, sharding: Sharding) -> None:
+        entries = self._current_roster().entries
+        sharding.assign([entry for entry in entries if entry.state is not None], entries, self._whole_axes)
+        self._sharding, self._plan = sharding, None
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy must not keep the plan, which holds the addresses of this one's arrays."""
@@ -331,8 +361,12 @@ class Optimizer:
     # State
 
     def state_dict(self) -> dict[str, Any]:
-        """Copies of the state, under Paddle's keys: `<parameter name>_<slot>_0`, and those of masters and schedule."""
-        state = Layout(self._slots, self._power_slots, self._name).write(self._current_roster().entries)
+        """Copies of the state, under Paddle's keys: `<parameter name>_<slot>_0`, and those of masters and schedule.
+
+        A sharded optimizer gives the whole state too, so every rank must call this.
+        """
+        whole = (lambda _, array: array.copy()) if self._sharding is None else self._sharding.whole
+        state = Layout(self._slots, self._power_slots, self._name).write(self._current_roster().entries, whole)
         if isinstance(self._learning_rate, LRScheduler):
             state[_SCHEDULE_KEY] = self._learning_rate.state_dict()
         return state
@@ -364,10 +398,10 @@ class Optimizer:
     def _restore(self, entry: Entry, record: Record) -> None:
         parameter = entry.parameter
         for slot, target in zip(self._slots, entry.state or (), strict=True):
-            target[...] = moved(record.arrays[slot], parameter.place).astype(target.dtype, copy=False)
+            target[...] = moved(entry.own(record.arrays[slot]), parameter.place).astype(target.dtype, copy=False)
         entry.powers = as_powers((record.arrays[slot][0] for slot in self._power_slots), parameter)
         if record.master is not None and is_half(parameter.dtype):
-            entry.master = moved(record.master, parameter.place).astype(float32, order="C")
+            entry.master = moved(entry.own(record.master), parameter.place).astype(float32, order="C")
 
 
 def _run_lengths(items: list[Any]) -> list[int]:

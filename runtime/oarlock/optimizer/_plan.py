@@ -37,10 +37,15 @@ class Plan:
 
     def __init__(self, step: Step, rules: Sequence[Rule]) -> None:
         entries, self._arrays = step.entries, step.weights + step.gradients
-        self._rows = [[step.weights[k], step.gradients[k], *(entry.state or ())] for k, entry in enumerate(entries)]
+        self._rows = [
+            [entry.own(weight), entry.own(gradient), *(entry.state or ())]
+            for entry, weight, gradient in zip(entries, step.weights, step.gradients, strict=True)
+        ]
         self._singly: list[tuple[int, Entry, Rule]] = []
         together: dict[tuple[Any, Lazy | None, str], list[int]] = {}
         for member, (entry, row, rule) in enumerate(zip(entries, self._rows, rules, strict=True)):
+            if not row[0].size:
+                continue
             if (kind := rule.range_for(row)) is not None:
                 together.setdefault((kind, rule.loop, row[0].dtype.char), []).append(member)
             else:

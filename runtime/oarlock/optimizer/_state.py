@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,8 @@ class Layout:
     power_slots: Sequence[str]
     optimizer_name: str | None
 
-    def write(self, entries: Sequence[Entry]) -> dict[str, Any]:
+    def write(self, entries: Sequence[Entry], whole: Callable[[Entry, Array], Array]) -> dict[str, Any]:
+        """`whole` gives a new array of the parameter's shape, for one of an entry's."""
         names = _distinct_names(entries)
         # When all parameters have state, the order of the keys says where each stood.
         endings = seats(names) if any(entry.state is None for entry in entries) else [""] * len(entries)
@@ -49,10 +50,11 @@ class Layout:
             stem = name
             if entry.master is not None:
                 stem += _MASTER_ENDING
-                masters[name] = _named(entry.current_master(), stem)  # Paddle finds its moments by this name.
+                # Paddle finds its moments by this name.
+                masters[name] = _named(whole(entry, entry.current_master()), stem)
             place, dtype = entry.parameter.place, working_dtype(entry.parameter.dtype)
             powers = [moved(np.array([power], dtype), place) for power in entry.powers or ()]
-            arrays = [*(array.copy() for array in entry.state), *powers]
+            arrays = [*(whole(entry, array) for array in entry.state), *powers]
             for part, slot, array in zip(by_slot, (*self.slots, *self.power_slots), arrays, strict=True):
                 key = f"{stem}{self._infix()}_{slot}_0"
                 part[key] = _named(array, key + ending)

@@ -23,9 +23,10 @@ UNLIMITED = Limit()
 class Step:
     """The lists have an item for each parameter that is updated."""
 
-    __slots__ = ("adjustments", "entries", "gradients", "next_powers", "settings", "weights")
+    __slots__ = ("adjustments", "entries", "gradients", "next_powers", "rate", "settings", "weights")
 
-    def __init__(self) -> None:
+    def __init__(self, rate: float) -> None:
+        self.rate = rate
         self.entries: list[Entry] = []
         self.weights: list[Array] = []
         self.gradients: list[Array] = []
@@ -87,4 +88,6 @@ def adjusted(gradient: Array, weight: Array, adjustment: Adjustment) -> Array:
     xp, limit, l1 = namespace_of(weight), Limit(*adjustment[:4]), adjustment[4]
     if limit != UNLIMITED:
         gradient = xp.clip(gradient * limit.scale, limit.low, limit.high, out=gradient if limit.in_place else None)
-    return gradient + l1 * xp.sign(weight.astype(working_dtype(weight.dtype))) if l1 else gradient
+    if l1:
+        gradient = gradient + l1 * xp.sign(weight.astype(working_dtype(weight.dtype)))
+    return xp.asarray(gradient)  # NumPy makes a scalar of a 0-d result, and no native loop takes that.

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
 import unittest
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..autograd import enable_grad, grad, no_grad
 from ..core.dtypes import float64, is_floating
 from ..core.nested import tensors_in
-from ..core.place import Place, as_place, set_device
-from ..core.random import get_rng_state, set_rng_state
+from ..core.place import Place, as_place
 from ..core.tensor import Tensor
 from ..device import is_compiled_with_cuda
 from ..ops.creation import to_tensor
 from ._differences import central_differences
 from ._lookup import call, find_function
+from ._modes import Case, in_every_mode, run_eagerly
 
 Names = str | Sequence[str]
 
@@ -53,6 +53,7 @@ class OpTest(unittest.TestCase):
 
     `op_type` names a public function, an op of Paddle's that has one, or an op from `utils.define_op`. It may also be
     a function, as may `python_api`. `inputs` and `outputs` map names to arrays, or to lists of (name, array) pairs.
+    Each check runs the op eagerly, in a static Program and compiled, unless a graph cannot hold it.
     """
 
     op_type: str | Callable[..., Any]
@@ -60,22 +61,14 @@ class OpTest(unittest.TestCase):
     outputs: Mapping[str, Any]
     attrs: Mapping[str, Any] = {}
 
-    def _run(self, place: Place, arrays: Mapping[str, np.ndarray], wanted: Collection[str] = ()) -> tuple[Any, Any]:
-        """The inputs by name, and the results. Each run draws the same random numbers."""
-        tensors = {name: to_tensor(array, None, place, name not in wanted) for name, array in arrays.items()}
+    def _call(self, tensors: Mapping[str, Tensor]) -> list[Tensor]:
         inputs = {
             key: [tensors[name] for name, _ in value] if _is_named_list(value) else tensors[key]
             for key, value in self.inputs.items()
         }
         op_type = getattr(self, "op_type", None)
         function = find_function(vars(self).get("python_api") or getattr(type(self), "python_api", None) or op_type)
-        outer_place, outer_draws = as_place(None), get_rng_state()
-        set_device(place)
-        try:
-            return tensors, list(tensors_in(call(function, op_type, inputs, self.attrs or {})))
-        finally:
-            set_device(outer_place)
-            set_rng_state(outer_draws)
+        return list(tensors_in(call(function, op_type, inputs, self.attrs or {})))
 
     def _arrays(self) -> dict[str, np.ndarray]:
         return {name: array for _, name, array in _members(self.inputs)}
@@ -88,8 +81,7 @@ class OpTest(unittest.TestCase):
 
     def calc_output(self, place: Place | str | None = None) -> list[np.ndarray]:
         """The op's results, in order."""
-        with no_grad():
-            return [result.numpy() for result in self._run(as_place(place), self._arrays())[1]]
+        return run_eagerly(Case(self._call, as_place(place), self._arrays()))
 
     def check_output(
         self,
@@ -117,9 +109,9 @@ class OpTest(unittest.TestCase):
         expected = {name: array for _, name, array in _members(self.outputs) if name not in skipped}
         if not expected:
             raise ValueError("There is no output to check. Set outputs to a dict of arrays.")
-        results = self._by_name(self.calc_output(place), expected)
-        for name, wanted in expected.items():
-            actual, subject = results[name], f"The output {name} on {as_place(place)}"
+        outcomes = in_every_mode(Case(self._call, as_place(place), self._arrays()))
+        for (how, results), (name, wanted) in itertools.product(outcomes, expected.items()):
+            actual, subject = self._by_name(results, expected)[name], f"The output {name} on {as_place(place)}{how}"
             if actual.shape != wanted.shape:
                 self.fail(f"{subject} has shape {list(actual.shape)}, not {list(wanted.shape)}.")
             if is_floating(actual.dtype) != is_floating(wanted.dtype):
@@ -177,24 +169,25 @@ class OpTest(unittest.TestCase):
             terms = [(named[name].astype(float64) * each).sum() for name, each in zip(blended, weights, strict=True)]
             return sum(terms[1:], terms[0])
 
-        with enable_grad():
-            tensors, results = self._run(where, arrays, floating)
-            gradients = grad(blend(results), [tensors[name] for name in checked], allow_unused=True)
+        outcomes = in_every_mode(Case(self._call, where, arrays, floating, checked, blend))
         wide = {name: array.astype(float64) if is_floating(array.dtype) else array for name, array in arrays.items()}
+        case = Case(self._call, where, wide)
+        blending = case._replace(function=lambda tensors: [blend(self._call(tensors))])
         # An op that rounds to float32 on the way would drown a small step.
-        is_exact = all(result.dtype == float64 for result in self._run(where, wide)[1] if is_floating(result.dtype))
+        is_exact = all(result.dtype == float64 for result in run_eagerly(case) if is_floating(result.dtype))
         step = numeric_grad_delta or (1e-6 if is_exact else 5e-3)
         expected = user_defined_grads or [
-            central_differences(lambda: blend(self._run(where, wide)[1]).item(), wide[name], step) for name in checked
+            central_differences(lambda: run_eagerly(blending)[0].item(), wide[name], step) for name in checked
         ]
-        for name, gradient, slopes in zip(checked, gradients, map(np.asarray, expected), strict=True):
-            actual = np.zeros_like(slopes) if gradient is None else gradient.numpy().astype(float64)
+        references = list(zip(checked, map(np.asarray, expected), strict=True))
+        for (how, gradients), (position, (name, slopes)) in itertools.product(outcomes, enumerate(references)):
+            actual = gradients[position].astype(float64)
             scale = np.maximum(np.abs(slopes), max(np.abs(slopes).max(initial=0) / 100, _SMALLEST_SCALE))
             errors = np.nan_to_num(np.abs(actual - slopes) / scale, nan=np.inf)
             if errors.max(initial=0) > max_relative_error:
                 at = np.unravel_index(errors.argmax(), errors.shape)
                 self.fail(
-                    f"The gradient for {name} on {where} is {actual[at]:.6g} at {list(map(int, at))}, where finite "
+                    f"The gradient for {name} on {where}{how} is {actual[at]:.6g} at {list(map(int, at))}, where finite "
                     f"differences give {slopes[at]:.6g}: a relative error of {errors[at]:.3g}, "
                     f"above {max_relative_error}."
                 )

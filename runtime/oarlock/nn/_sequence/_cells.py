@@ -109,7 +109,7 @@ class BuiltInCell(RNNCellBase):
         if states is None:
             states = self.get_initial_states(inputs)
         parts = self._checked_states(inputs, states)
-        if inputs.ndim == 2 and (kind := self._fused_kind(inputs, len(inputs), parts)):
+        if inputs.ndim == 2 and (kind := self._fused_kind(inputs, inputs.shape[0], parts)):
             new = recurrence(unsqueeze(inputs, 0), *self._weights(), *parts, how=Recurring(kind, True, False))[1:]
         else:
             from_input = linear(inputs, reverse_axes(self.weight_ih), self.bias_ih)

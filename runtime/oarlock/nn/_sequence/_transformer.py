@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...core.dtypes import as_dtype
+from ...core.lengths import is_open
 from ...core.place import as_place
 from ...core.tensor import Tensor, require_tensor
 from ...ops.attention_weights import causal_bias
@@ -150,5 +151,6 @@ class Transformer(Layer):
 
     def generate_square_subsequent_mask(self, length: int | Tensor) -> Tensor:
         """The `tgt_mask` that hides from each step those after it: -inf above the diagonal, and 0 elsewhere."""
-        steps = int(as_scalar(length))
+        steps: Any = as_scalar(length)
+        steps = steps if is_open(steps) else int(steps)
         return causal_bias(steps, steps, as_dtype(None), as_place(None))

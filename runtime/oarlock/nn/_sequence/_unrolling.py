@@ -37,9 +37,10 @@ def _is_unobserved(cell: Layer) -> bool:
 def _check_sequences(caller: str, inputs: Nest, time_major: bool) -> None:
     shapes = [require_tensor(x, caller).shape for x in leaves(inputs)]
     layout = "[steps, batch, ...]" if time_major else "[batch, steps, ...]"
-    if any(len(shape) < 2 for shape in shapes) or len({shape[0 if time_major else 1] for shape in shapes}) != 1:
+    axis = 0 if time_major else 1
+    if not shapes or any(len(shape) < 2 or shape[axis] != shapes[0][axis] for shape in shapes):
         raise ValueError(f"{caller} needs inputs of {layout} with equally many steps, not {shapes}.")
-    if not shapes[0][0 if time_major else 1]:
+    if not shapes[0][axis]:
         raise ValueError(f"{caller} needs at least one step, but its inputs of {layout} are {shapes[0]}.")
 
 

@@ -249,3 +249,6 @@ def running_moments(
         old * momentum + _average(new, groups.shared_axes).reshape(old.shape) * (1 - momentum)
         for old, new in ((mean, centre), (variance, squares))
     ]
+
+
+running_moments.follows(_standardize, norms.moved_running)

@@ -10,6 +10,7 @@ import warnings
 from typing import Any
 
 from ...core.graph import Shape
+from ...core.mode import mode
 from ...core.tensor import Tensor, require_tensor
 from ..casting import astype, named, require_one_dtype
 from ..keywords import keywords
@@ -73,7 +74,8 @@ def _geometry(
     """It is remembered where the arguments are plain integers, as reading them costs as much as a small layer."""
     settings = [tuple(value) if type(value) is list else value for value in (*window, groups)]
     kinds = {type(item) for value in settings for item in (value if type(value) is tuple else (value,))}
-    key = (x._data.shape, require_tensor(weight, caller)._data.shape, *settings) if kinds == {int} else None
+    is_plain = kinds == {int} and mode.recorder is None
+    key = (x._data.shape, require_tensor(weight, caller)._data.shape, *settings) if is_plain else None
     if key in _geometries:
         return _geometries[key]
     _check_weight(x, weight, groups, False, caller)

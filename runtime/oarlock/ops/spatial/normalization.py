@@ -148,7 +148,7 @@ def batch_norm(
     )
     if not training if use_global_stats is None else use_global_stats:
         return named(_by_running_moments(x, centre, variance, weight, bias, groups), name)
-    if view[0] == view[3 - channels] == 1:
+    if view[3 - channels] == 1 and view[0] == 1:
         # The parameters still get gradients, of zero: other ranks may have larger batches, and wait for them.
         return named(x + standardize(x, weight, bias, groups) * 0, name)
     return named(_tracked(standardize(x, weight, bias, groups), x, centre, variance, groups, momentum), name)

@@ -1,0 +1,65 @@
+"""Arguments and results: tensors and plain values inside lists, tuples, dicts and dataclasses."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import enum
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from ..core.place import Place
+from ..core.tensor import Tensor
+
+# What never changes, and so stands for itself.
+PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(...), np.generic, np.dtype, enum.Enum, Place)
+
+
+def _is_record(value: object) -> bool:
+    return dataclasses.is_dataclass(value) and hasattr(value, "__dict__") and not callable(value)
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    """A copy of the structure, with `function` applied to all else."""
+    if isinstance(value, list | tuple):
+        items = [map_leaves(function, item) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    if isinstance(value, dict) or _is_record(value):
+        twin = copy.copy(value)
+        members = twin if isinstance(twin, dict) else vars(twin)
+        for key in list(members):
+            members[key] = map_leaves(function, members[key])
+        return twin
+    return function(value)
+
+
+def leaves(value: Any) -> list[Any]:
+    found: list[Any] = []
+    map_leaves(lambda leaf: found.append(leaf) or leaf, value)  # type: ignore[func-returns-value]
+    return found
+
+
+def comparable(value: Any) -> Hashable:
+    """Equal only for plain values that code cannot tell apart, as it can 1, 1.0 and True, or 0.0 and -0.0."""
+    return type(value), repr(value) if isinstance(value, float | complex | np.generic) else value
+
+
+def outline(value: Any, tensors: list[Tensor], others: list[object]) -> Hashable:
+    """What a trace can depend on. Tensors and other objects are collected in the order of `leaves`."""
+    if isinstance(value, Tensor):
+        tensors.append(value)
+        data = value._data
+        return data.shape, data.dtype, type(data), value._stop_gradient
+    if isinstance(value, (tuple, list)):
+        return type(value), *[outline(item, tensors, others) for item in value]
+    if isinstance(value, PLAIN):
+        return comparable(value)
+    if isinstance(value, dict) or _is_record(value):
+        members = value if isinstance(value, dict) else vars(value)
+        return type(value), *[(comparable(key), outline(item, tensors, others)) for key, item in members.items()]
+    if isinstance(value, slice):
+        return slice, repr(value)
+    others.append(value)
+    return id(value)
