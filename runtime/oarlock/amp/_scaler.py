@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import math
+import weakref
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -27,6 +28,9 @@ _RULES: dict[str, tuple[Callable[[float], bool], str]] = {
     "decr_every_n_nan_or_inf": (lambda value: value >= 1, "at least 1"),
 }
 _SAVED_SETTINGS = tuple(name for name in _RULES if name != "init_loss_scaling")
+
+# Which scaler has last served each optimizer. `DataParallel.join` keeps that in step too.
+scaler_of: weakref.WeakKeyDictionary[Optimizer, GradScaler] = weakref.WeakKeyDictionary()
 
 
 def _checked(name: str, value: Any) -> Any:
@@ -101,6 +105,7 @@ class GradScaler:
             return
         if optimizer in self._round:
             raise RuntimeError("This optimizer's gradients are already unscaled. Call step() and update() first.")
+        scaler_of[optimizer] = self
         self._round[optimizer] = _Stage.UNSCALED, quiet_context().run(_unscale, optimizer, self._factor, self._round)
 
     def step(self, optimizer: Optimizer) -> None:
@@ -115,6 +120,8 @@ class GradScaler:
             raise RuntimeError("This optimizer has already stepped. Call the scaler's update() after each step().")
         if is_finite:
             optimizer.step()
+        else:
+            optimizer._skip_step()
         self._round[optimizer] = _Stage.STEPPED, is_finite
         if not self._is_dynamic:  # A fixed scale needs no update().
             del self._round[optimizer]

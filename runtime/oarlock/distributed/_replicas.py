@@ -14,6 +14,7 @@ from ..core.tensor import Tensor
 from ..nn import Layer
 from ..ops.joining import concat, split
 from ..ops.shapes import with_shape
+from ..optimizer import Optimizer
 from ._bucket_plan import assign_buckets
 
 _FUSED_BYTES = 1 << 20
@@ -27,6 +28,14 @@ def require_agreement(channel: Channel, facts: Sequence[str], kind: str, cause: 
             table = guard.tabulate(channel.ranks, claims)
             error = guard.CollectiveMismatch(f"{cause} ({guard.call_site()}). The first difference:\n{table}\n{cure}")
             raise error._blaming(guard.odd_ones(channel.ranks, claims))
+
+
+def require_model_and_its_optimizer(model: Layer, optimizer: Optimizer, caller: str) -> None:
+    if not isinstance(model, Layer) or not isinstance(optimizer, Optimizer):
+        given = f"a {type(model).__name__} and a {type(optimizer).__name__}"
+        raise TypeError(f"{caller} takes a Layer and then an Optimizer, not {given}.")
+    if set(map(id, model.parameters())).isdisjoint(map(id, optimizer._all_parameters)):
+        raise ValueError(f"{caller} got the optimizer of another model. Build it with parameters=model.parameters().")
 
 
 def is_replicated(tensor: Tensor) -> bool:
