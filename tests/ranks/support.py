@@ -32,3 +32,14 @@ def assert_same_gradients(replica, alone, tolerance=1e-5):
         assert (ours.grad is None) == (truth.grad is None), path
         if truth.grad is not None:
             assert_close(ours.grad, truth.grad, tolerance)
+
+
+def assert_same_weights(replica, alone, tolerance=1e-5):
+    assert_same_bits(replica.parameters())
+    for ours, truth in zip(replica.parameters(), alone.parameters(), strict=True):
+        assert_close(ours, truth, tolerance)
+
+
+def mean_loss(model, ranks, seed=0, width=4):
+    """Over the rows of `ranks`."""
+    return model(ol.concat([rows(rank, width, seed) for rank in ranks])).square().mean()

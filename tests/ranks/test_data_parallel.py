@@ -84,7 +84,7 @@ def test_state_dicts_fit_the_wrapped_and_the_bare_model():
 def test_gradients_are_written_straight_into_buckets_that_start_during_backward(monkeypatch):
     model, events = ol.DataParallel(mlp(784, 512, 512, 10)), []
     assert model.group_indices == [[0], [1, 2, 3, 4, 5]] and model.parameters()[0].grad is None
-    buckets = model._reducer._buckets
+    buckets = model._reducer.layout.buckets
     start, add = buckets.start_next, Leaf.add
     monkeypatch.setattr(buckets, "start_next", lambda: (events.append("start"), start()))
     monkeypatch.setattr(
@@ -98,7 +98,7 @@ def test_gradients_are_written_straight_into_buckets_that_start_during_backward(
     assert homes == [[False, True]] + [[True, False]] * 5
 
     model, events[:] = ol.DataParallel(mlp(4, 4, 4, 4), **TINY), []
-    buckets = model._reducer._buckets
+    buckets = model._reducer.layout.buckets
     start = buckets.start_next
     monkeypatch.setattr(buckets, "start_next", lambda: (events.append("start"), start()))
     loss_of(model(rows(RANK, 4))).backward()

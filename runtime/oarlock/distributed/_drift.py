@@ -49,6 +49,10 @@ class Drift:
         """Those that are trained. One that never was may hold each rank's own state."""
         self._parameters, self._earlier = parameters, None
 
+    def check_soon(self) -> None:
+        """The weights have just been made equal, but perhaps not all that moves them."""
+        self.passes_left, self._earlier = min(self.passes_left, FIRST_CHECK), None
+
     def _checksums(self) -> list[int]:
         return [_checksum(tensor) for _, tensor in self._parameters]
 

@@ -22,6 +22,7 @@ from ..core.tensor import Tensor, require_tensor
 from ..ops.casting import as_floating
 from ..ops.creation import as_scalar
 from ..ops.specs import like_input
+from ._attendance import attendances
 
 
 class Scaled(Scope):
@@ -80,10 +81,13 @@ def scale_loss_within(group: Group | None, loss: Tensor, weight: float | Tensor 
         own = float(as_scalar(weight))
         if not 0 <= own < math.inf:
             raise ValueError(f"scale_loss needs a finite weight of 0 or more, such as a count of samples, not {own}.")
-        weights = np.array(own)
-        if channel is not None:
-            channel.all_reduce(weights, kind="scale_loss")
-        total = float(weights)
+        if channel in attendances:
+            total, ranks = attendances[channel].weigh(own)
+        else:
+            weights = np.array(own)
+            if channel is not None:
+                channel.all_reduce(weights, kind="scale_loss")
+            total = float(weights)
     if any(isinstance(scope, Scaled) for scope in (Walk([loss._edge]).scopes if loss._edge else ())):
         raise RuntimeError("This loss has already been through scale_loss. Scale it once.")
     if ranks == 1 and own:

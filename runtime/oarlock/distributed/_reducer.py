@@ -23,14 +23,13 @@ from ..core.graph import Scope
 from ..core.leaf import Leaf
 from ..core.place import Array, namespace_of
 from ..core.tensor import Tensor
-from ._bucket_plan import assign_buckets
+from ..nn import Layer
+from ._attendance import Attendance, Roll
 from ._drift import Drift
+from ._hooked_buckets import HookedBuckets
+from ._layout import Layout
 from ._loss_scaling import gain_of
-from ._replicas import require_agreement
-from ._statistics import Statistics
-from ._usage import FROZEN, IDLE, USED, Usage
-
-_ALIGNMENT = 64  # Bytes. Each gradient starts on a cache line.
+from ._usage import FROZEN, IDLE, USED, Usage, with_stand_ins
 
 
 class Forward(Scope):
@@ -43,115 +42,62 @@ class Forward(Scope):
     def __init__(self, reducer: Reducer | None) -> None:
         self.watcher = reducer
         if reducer is not None:
-            self.local, self.frozen = not reducer.syncs, reducer.frozen()
+            self.local, self.frozen = not reducer.syncs, reducer.layout.frozen()
 
 
 class Reducer:
     """The watcher of a wrapper's parameters: see `core.graph.Watcher` for the calls that it gets."""
 
     def __init__(
-        self, parameters: Sequence[tuple[str, Tensor]], group: Group, limits: Sequence[int], allow_unused: bool
+        self,
+        model: Layer,
+        parameters: Sequence[tuple[str, Tensor]],
+        group: Group,
+        limits: Sequence[int],
+        allow_unused: bool,
     ) -> None:
         assert group._channel is not None
-        self._channel, self._limits, self.allow_unused = group._channel, limits, allow_unused
+        self.model, self._channel, self.allow_unused = model, group._channel, allow_unused
         self.order = (group.id, next(group._wrappers))
         self.syncs = True
-        self._name = f"DataParallel {self.order[1]}"
+        self.name = f"DataParallel {self.order[1]}"
+        self.updates = 0
+        self.attendance: Attendance | None = None  # Inside `join`.
+        self.layout = Layout(parameters, self, self._channel, limits, self.name)
+        self.drift = Drift(self._channel, self.name)
         self._paths = [path for path, _ in parameters]
-        self._parameters = [parameter for _, parameter in parameters]
-        self._leaves = [parameter._own_leaf() for parameter in self._parameters]
+        self._leaves = self.layout.leaves
         self._usage = Usage(self._paths, group.ranks)
         self._all_used = np.full(len(parameters), USED, np.uint8)
-        self._statistics = Statistics(self._parameters)
-        self._drift = Drift(self._channel, self._name)
-        self._updates = 0
-
-        # The layout. Parameters that have never been trainable stay out of it.
-        self.group_indices: list[list[int]] = []
-        self._buckets: Buckets | None = None
-        self._members: list[list[Leaf]] = []  # In the order in which the buckets start.
-        self._bucket_of: dict[Leaf, int] = {}
-        self._outside = list(range(len(parameters)))
 
         # The pass under way. `_active` is None in a local pass, and between passes.
         self._active: Buckets | None = None
-        self._signature = guard.Signature(f"the backward pass of {self._name}")
+        self._signature = guard.Signature(f"the backward pass of {self.name}")
         self._gain = 1
         self._forwards: list[Forward] = []
         self._awaited: list[int] = []
         self._started = 0
         self._untouched: dict[Leaf, Array | None] = {}  # What parameters unused here held before.
 
-        self._lay_out((), claim=True)
-
-    def frozen(self) -> list[bool]:
-        return [parameter._stop_gradient for parameter in self._parameters]
+        self.lay_out((), claim=True)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("A DataParallel belongs to its job, so it cannot be copied. Copy the layer that it wraps.")
 
-    # The layout
-
-    def _needs_place(self, index: int, reached: Collection[Leaf]) -> bool:
-        leaf = self._leaves[index]
-        return not self._parameters[index]._stop_gradient or leaf.unsynced or leaf in reached
-
-    def _lay_out(self, reached: Collection[Leaf], claim: bool = False) -> Buckets:
-        """Build the buckets anew. All ranks do so together."""
-        owned = [index for index, leaf in enumerate(self._leaves) if claim or leaf.watcher is self]
-        inside = [i for i in owned if self._leaves[i] in self._bucket_of or self._needs_place(i, reached)]
-        chosen = set(inside)
-        require_agreement(
-            self._channel,
-            [
-                f"buckets of {self._limits} bytes",
-                f"find_unused_parameters={self.allow_unused}",
-                *(self._describe(index, index in chosen) for index in range(len(self._paths))),
-            ],
-            f"the bucket layout of {self._name}",
-            "the ranks set up DataParallel differently",
-            "Pass the same arguments, and set stop_gradient, dtypes and places alike, on every rank.",
-        )
-        kinds = [(self._leaves[i]._place, *self._leaves[i].outputs[0]) for i in inside]
-        sizes = [((place, dtype), math.prod(shape) * dtype.itemsize) for place, shape, dtype in kinds]
-        self.group_indices = assign_buckets(sizes, self._limits)
-        # Backward reaches the last layers first.
-        members = [[self._leaves[inside[k]] for k in bucket] for bucket in reversed(self.group_indices)]
-        offsets = [[0, *itertools.accumulate(map(_padded_size, bucket))] for bucket in members]
-        specs = [
-            (bucket[0].outputs[0][1], ends[-1], bucket[0]._place._namespace)
-            for bucket, ends in zip(members, offsets, strict=True)
-        ]
-        buckets = self._channel.buckets(specs + self._statistics.lay_out(), f"the bucket memory of {self._name}")
-
-        for leaf in self._leaves if claim else ():
-            if leaf.watcher is not None:
-                leaf.watcher.release(leaf)
-            leaf.watcher = self
-        for array, bucket, starts in zip(buckets.arrays, members, offsets, strict=False):
-            for leaf, start in zip(bucket, starts, strict=False):
-                shape = leaf.outputs[0][0]
-                leaf.move_to(array[start : start + math.prod(shape)].reshape(shape))
-        self._statistics.take_memory(buckets.arrays[len(members) :])
-        self._buckets, self._members = buckets, members
-        self._bucket_of = {leaf: number for number, bucket in enumerate(members) for leaf in bucket}
-        self._outside = [index for index in owned if index not in chosen]
-        self._drift.watch([(self._paths[index], self._parameters[index]) for index in inside])
+    def lay_out(self, reached: Collection[Leaf], claim: bool = False) -> Buckets:
+        buckets = self.layout.build(reached, self.allow_unused, claim)
+        self.drift.watch(self.layout.named_inside())
         return buckets
 
-    def _describe(self, index: int, is_trainable: bool) -> str:
-        leaf = self._leaves[index]
-        place = "a GPU" if leaf._place.is_gpu_place() else "the CPU"
-        return (
-            f"{self._paths[index]} is {'trainable' if is_trainable else 'frozen'}, as {leaf.outputs[0][1]} on {place}"
-        )
+    def own_leaves(self) -> list[Leaf]:
+        return [leaf for leaf in self._leaves if leaf.watcher is self]
 
     def release(self, leaf: Leaf) -> None:
-        self._buckets = None
-        self._bucket_of.pop(leaf, None)
+        self.layout.buckets = None
+        self.layout.bucket_of.pop(leaf, None)
 
     def count_update(self) -> None:
-        self._updates += 1
+        self.updates += 1
 
     # A backward pass
 
@@ -164,21 +110,31 @@ class Reducer:
             if scope.watcher is self and isinstance(scope, Forward):
                 self._forwards.append(scope)
                 syncs = syncs or not scope.local
-        if not (self.syncs if syncs is None else syncs):
-            self._drift.note_local_pass()
-            return
-        buckets = self._buckets
-        if buckets is None or (self._outside and any(self._needs_place(index, leaves) for index in self._outside)):
-            buckets = self._lay_out(leaves)
-        self._awaited = [sum(map(leaves.__contains__, bucket)) for bucket in self._members]
+        is_local = not (self.syncs if syncs is None else syncs)
+        if self.attendance is not None:
+            self.attendance.note_pass(self, leaves, is_local)
+        if is_local:
+            self.drift.note_local_pass()
+        else:
+            self._open(leaves)
+
+    def _open(self, leaves: Collection[Leaf], is_standing_in: bool = False) -> Buckets:
+        layout = self.layout
+        buckets = layout.buckets
+        if buckets is None or (layout.outside and layout.lacks_any(leaves)):
+            if self.attendance is not None and not is_standing_in:
+                self.attendance.announce_layout(self, leaves)
+            buckets = self.lay_out(leaves)
+        self._awaited = [sum(map(leaves.__contains__, bucket)) for bucket in layout.members]
         self._started, self._untouched = 0, {}
-        self._signature = guard.Signature(self._signature.kind, self._updates)
+        self._signature = guard.Signature(self._signature.kind, self.updates)
         self._active = buckets
         buckets.begin(guard.digest(self._signature))
+        return buckets
 
     def deliver(self, leaf: Leaf, gradient: Array | None, final: bool) -> None:
         active = self._active
-        if not final and active is not None and self._bucket_of.get(leaf, math.inf) < self._started:
+        if not final and active is not None and self.layout.bucket_of.get(leaf, math.inf) < self._started:
             raise RuntimeError(
                 f"A backward pass inside a hook reached {self._paths[self._leaves.index(leaf)]}, whose gradient "
                 "was already being averaged. Add that loss to the outer one instead."
@@ -188,14 +144,14 @@ class Reducer:
         leaf.add(gradient)
         leaf.unsynced = True
         if final and active is not None:
-            awaited, bucket = self._awaited, self._bucket_of[leaf]
+            awaited, bucket = self._awaited, self.layout.bucket_of[leaf]
             awaited[bucket] -= 1
             if not awaited[bucket]:
                 while self._started < len(awaited) and not awaited[self._started]:
                     self._start_next(active)
 
     def _start_next(self, buckets: Buckets) -> None:
-        for leaf in self._members[self._started]:
+        for leaf in self.layout.members[self._started]:
             if not leaf.unsynced:
                 self._untouched[leaf] = leaf.value().copy() if leaf.filled else None
             if not leaf.filled:
@@ -205,34 +161,69 @@ class Reducer:
 
     def finish(self) -> None:
         buckets = self._active
-        if buckets is None:
-            return
-        while self._started < len(self._members):
-            self._start_next(buckets)
-        self._statistics.send(buckets)
-        table = self._channel.finish(buckets, self._signature, self._statuses())
-        self._active = None
-        self._statistics.receive()
+        if buckets is not None:
+            self._start_rest(buckets)
+            self._conclude(buckets, None if self.attendance is None else self.attendance.announce_reduction(self))
 
-        for leaf, used in zip(self._leaves, self._usage.used_anywhere(table), strict=True):
-            if used and leaf in self._bucket_of:
+    def _start_rest(self, buckets: Buckets, counts: bool = True) -> None:
+        while self._started < len(self._awaited):
+            self._start_next(buckets)
+        self.layout.statistics.send(buckets, counts)
+
+    def _conclude(self, buckets: Buckets, roll: Roll | None) -> None:
+        table = self._channel.finish(buckets, self._signature, self._statuses())
+        if roll is not None:
+            table = with_stand_ins(table, roll.checked)
+        used_anywhere = self._usage.used_anywhere(table)
+        if type(buckets) is HookedBuckets:
+            buckets.complete(set(itertools.compress(self._paths, used_anywhere)))
+        self._active = None
+        if roll is not None and not roll.counted.all():
+            with np.errstate(all="ignore"):
+                for array in buckets.arrays:
+                    array[...] = array * (roll.counted.size / int(roll.counted.sum()))
+        self.layout.statistics.receive()
+
+        bucket_of = self.layout.bucket_of
+        for leaf, used in zip(self._leaves, used_anywhere, strict=True):
+            if used and leaf in bucket_of:
                 leaf.exists, leaf.unsynced = True, False
                 if leaf._loan is not None:
                     leaf.note_write()
             elif leaf in self._untouched:
                 leaf.restore(self._untouched[leaf])
         self._untouched = {}
-        if not self.allow_unused:
+        if not self.allow_unused and (roll is None or roll.checked.any()):
             self._usage.require_steady(table)
-        self._drift.passes_left -= 1
-        if not self._drift.passes_left:
-            self._drift.check()
+        if roll is None or roll.checked.all():  # The weights of a rank that stands in are behind.
+            self.drift.passes_left -= 1
+            if not self.drift.passes_left:
+                self.drift.check()
+
+    def reduce_without_pass(self, roll: Roll | None) -> None:
+        """Stand in for a pass in the reduction that `roll` describes, or with None announce one."""
+        counts = roll is None or bool(roll.counted[self._channel.rank])
+        if roll is not None:
+            self.updates = roll.updates
+        for leaf in () if counts else self.own_leaves():
+            leaf.zero()
+        self._forwards = []
+        try:
+            buckets = self._open((), is_standing_in=roll is not None)
+            if roll is None:
+                self.finish()
+            else:
+                self._start_rest(buckets, counts)
+                self._conclude(buckets, roll)
+        except BaseException:
+            self.abandon()
+            raise
 
     def _statuses(self) -> np.ndarray:
         statuses = [USED if leaf.unsynced and leaf.watcher is self else IDLE for leaf in self._leaves]
         if IDLE not in statuses:
             return self._all_used
-        masks = [forward.frozen for forward in self._forwards] or [self.frozen()]
+        masks = [forward.frozen for forward in self._forwards] or [self.layout.frozen()]
         for index, frozen in enumerate(zip(*masks, strict=True)):
             if statuses[index] == IDLE and all(frozen):
                 statuses[index] = FROZEN
@@ -242,15 +233,9 @@ class Reducer:
         """Other ranks may still write to the buckets, so the gradients move out. The next pass builds new ones."""
         if self._active is None:
             return
-        self._active = self._buckets = None
-        for leaf in self._bucket_of:
+        self._active = self.layout.buckets = None
+        for leaf in self.layout.bucket_of:
             leaf.move_to(None)
         for leaf, value in self._untouched.items():
             leaf.restore(value)
         self._untouched = {}
-
-
-def _padded_size(leaf: Leaf) -> int:
-    shape, dtype = leaf.outputs[0]
-    per_line = _ALIGNMENT // dtype.itemsize
-    return -(-math.prod(shape) // per_line) * per_line

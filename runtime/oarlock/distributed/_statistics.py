@@ -34,10 +34,10 @@ class Statistics:
             for tensor, start in zip(group, starts, strict=False):
                 self._seats.append((tensor, array[start : start + tensor.size].reshape(tensor._data.shape)))
 
-    def send(self, buckets: Buckets) -> None:
-        """Start the last of `buckets`, which are these."""
+    def send(self, buckets: Buckets, counts: bool = True) -> None:
+        """Start the last of `buckets`, which are these. A rank that does not count sends zeros."""
         for tensor, seat in self._seats:
-            seat[...] = tensor._data
+            seat[...] = tensor._data if counts else 0
         for _ in self._groups:
             buckets.start_next()
 

@@ -12,6 +12,11 @@ IDLE, USED, FROZEN = range(3)
 _MOST_NAMED = 20
 
 
+def with_stand_ins(table: np.ndarray, is_active: np.ndarray) -> np.ndarray:
+    """The table as if the ranks that have run out had also used what the first active one has."""
+    return np.where(is_active[:, None] | (table == USED) | ~is_active.any(), table, table[is_active.argmax()])
+
+
 class Usage:
     """Reads the table of one step: a row for each rank, a status for each parameter."""
 
