@@ -51,6 +51,16 @@ def test_a_signal_during_a_save_needs_no_second_one(tmp_path, handled):
     assert handled == [signal.SIGUSR1] and os.listdir(tmp_path) == ["step-000000002"]
 
 
+def test_a_signal_between_two_stages_is_not_lost(tmp_path, capfd):
+    with dist.Checkpointer(tmp_path / "first"):
+        signal.raise_signal(signal.SIGTERM)
+    assert "SIGTERM waits for Checkpointer.maybe_save" in capfd.readouterr().err
+    with dist.Checkpointer(tmp_path / "second") as keeper:
+        with pytest.raises(SystemExit):
+            keeper.maybe_save(1)
+        assert keeper.restore() == 1 and not keeper.maybe_save(2)
+
+
 def test_outside_the_main_thread_it_saves_and_says_that_it_hears_no_signal(tmp_path):
     thread = threading.Thread(target=lambda: dist.Checkpointer(tmp_path).save(1))
     assert "outside the main thread" in warnings_of(lambda: (thread.start(), thread.join()))[1]

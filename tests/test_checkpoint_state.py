@@ -45,6 +45,29 @@ def test_a_resumed_run_has_the_same_bits_under_other_parameter_names(tmp_path, s
     assert go_on(second, 2) == unbroken
 
 
+@pytest.mark.parametrize("stop", range(1, 8))
+def test_a_stop_inside_an_accumulation_and_a_head_that_rests_keep_the_bits(tmp_path, stop):
+    def build():
+        ol.seed(0)
+        model = nn.LayerList([nn.Linear(2, 2), nn.Linear(2, 2)])
+        return {"model": model, "optimizer": ol.optimizer.Adam(0.1, parameters=model.parameters())}
+
+    def go_on(run, batches):
+        for batch in batches:
+            run["model"][batch // 2 % 2](ol.randn([3, 2])).square().mean().backward()
+            if batch % 2:
+                run["optimizer"].step()
+                run["optimizer"].clear_grad()
+        return bits_of_run(run)
+
+    unbroken = go_on(build(), range(8))
+    go_on(first := build(), range(stop))
+    dist.Checkpointer(tmp_path, **first).save(stop)
+    second = build()
+    sum(head(ol.ones([1, 2])).sum() for head in second["model"]).backward()  # The restore drops these.
+    assert go_on(second, range(dist.Checkpointer(tmp_path, **second).restore(), 8)) == unbroken
+
+
 def test_wrapped_and_bare_models_and_tied_weights(tmp_path):
     def build(seed, tied):
         ol.seed(seed)

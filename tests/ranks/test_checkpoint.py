@@ -44,6 +44,21 @@ def test_each_rank_gets_back_its_own_state_and_random_numbers(folder):
     assert go_on(second) == unbroken
 
 
+@pytest.mark.filterwarnings("ignore:oarlock is running as a single process")
+def test_gradients_that_are_not_yet_averaged_are_kept(folder):
+    def finish(run):
+        train(run)
+        return [parameter.tolist() for parameter in run["model"].parameters()]
+
+    first = wrapped(0)
+    with first["model"].no_sync():
+        first["model"](ol.randn([4, 3]) + RANK).sum().backward()
+    dist.Checkpointer(folder, **first).save(1)
+    unbroken, second = finish(first), wrapped(1)
+    dist.Checkpointer(folder, **second).restore()
+    assert finish(second) == unbroken
+
+
 def test_a_failure_on_one_rank_is_raised_on_all(folder, monkeypatch):
     def full(_):
         raise OSError(errno.ENOSPC, "No space left on device")

@@ -128,7 +128,7 @@ class Checkpointer:
             return False
         path = self.save(step)
         if stop := stop or self._agreed_stop(step, is_due):  # One that came during the save needs no second one.
-            self._listener.signal = 0
+            self._listener.note_answer()
             if get_rank() == 0:
                 _announce(f"oarlock: stopping on {signal.Signals(stop).name}. Step {step} is saved in {path}.")
             raise SystemExit(128 + stop)
@@ -137,7 +137,7 @@ class Checkpointer:
     def save(self, step: int) -> Path:
         """Save now, and return the checkpoint's folder, on rank 0's host. When this returns, it is on disk."""
         team = self._team("Checkpointer.save", step := _whole_number(step, "step", 0))
-        contents = team.collected(team.each(self._run.parts))
+        contents = team.collected(self._run.parts(team))
         added = team.each(lambda: self._folder.add(step, contents, self._keep) if self._folder else ("", []))
         path, complaints = team.from_first(added)
         self._last_step = step
@@ -157,8 +157,8 @@ class Checkpointer:
             self._has_met = True
             self._listener.renew()
         if channel is None or channel.size == 1:
-            return self._listener.signal
-        votes = np.array([self._listener.signal, step, -step, is_due, -is_due], np.int64)
+            return self._listener.request()
+        votes = np.array([self._listener.request(), step, -step, is_due, -is_due], np.int64)
         channel.all_reduce(votes, MAX, "Checkpointer.maybe_save")
         stop, latest, earliest, any_due, all_due = votes.tolist()
         if latest != -earliest or any_due != -all_due:

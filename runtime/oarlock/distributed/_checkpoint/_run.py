@@ -16,12 +16,14 @@ from ...io._progress import Progress
 from ...nn import Layer
 from ...optimizer import Optimizer
 from ...optimizer.lr import LRScheduler
+from .._local_sgd import LocalSGD
 from ._format import Contents
+from ._gradients import averaged, gradients_of, set_gradients
 from ._outline import Part, put_together, take_apart
 from ._team import Team
 
 # No keyword can have these names.
-_RANDOM, _RATES = "oarlock-random", "oarlock-rates"
+_RANDOM, _RATES, _GRADIENTS = "oarlock-random", "oarlock-rates", "oarlock-gradients"
 
 
 def _check_keywords(objects: Mapping[str, Any]) -> None:
@@ -37,11 +39,13 @@ def _check_keywords(objects: Mapping[str, Any]) -> None:
             )
 
 
+def _optimizers(objects: Mapping[str, Any]) -> dict[str, Optimizer | LocalSGD]:
+    return {name: member for name, member in objects.items() if isinstance(member, Optimizer | LocalSGD)}
+
+
 def _plain_rates(objects: Mapping[str, Any]) -> dict[str, float]:
-    optimizers = {name: member for name, member in objects.items() if isinstance(member, Optimizer)}
-    return {
-        name: each.get_lr() for name, each in optimizers.items() if not isinstance(each._learning_rate, LRScheduler)
-    }
+    optimizers = _optimizers(objects).items()
+    return {name: each.get_lr() for name, each in optimizers if not isinstance(each._learning_rate, LRScheduler)}
 
 
 class Run:
@@ -55,19 +59,27 @@ class Run:
         # that it has not is the script's to choose.
         self._first_rates = _plain_rates(self._objects)
 
-    def parts(self) -> dict[str, Part]:
-        states = {name: member.state_dict() for name, member in self._objects.items()}
+    def parts(self, team: Team) -> dict[str, Part]:
+        states = self._states(team)
+        return team.each(lambda: self._with_the_rest(states))
+
+    def _states(self, team: Team) -> dict[str, Any]:
+        """One by one and in an agreed order, because a sharded optimizer's `state_dict` is a collective."""
+        return {name: team.each(self._objects[name].state_dict) for name in sorted(self._objects)}
+
+    def _with_the_rest(self, states: dict[str, Any]) -> dict[str, Part]:
         states |= {name: self.progresses[name].state(loader) for name, loader in self._loaders.items()}
         rates = _plain_rates(self._objects)
         states[_RATES] = {name: rate for name, rate in rates.items() if rate != self._first_rates.get(name)}
+        optimizers = _optimizers(self._objects)
+        states[_GRADIENTS] = {name: gradients_of(optimizers[name]._all_parameters) for name in sorted(optimizers)}
         states[_RANDOM] = global_generators()
         return {name: take_apart(state, name) for name, state in states.items()}
 
     def restore(self, team: Team, contents: Contents, path: str, strict: bool) -> None:
         seeded_alike = _seeded_like_first(team)
-        before = team.each(
-            lambda: {name: take_apart(it.state_dict(), name).copy() for name, it in self._objects.items()}
-        )
+        states = self._states(team)
+        before = team.each(lambda: {name: take_apart(state, name).copy() for name, state in states.items()})
         states = team.each(lambda: self._fitted(team, contents, path, strict))
         touched: list[str] = []
 
@@ -92,6 +104,9 @@ class Run:
         for name in _plain_rates(self._objects).keys() & states.keys():
             if (rate := states[_RATES].get(name, self._first_rates.get(name))) is not None:
                 self._objects[name].set_lr(rate)
+        for name, optimizer in _optimizers(self._objects).items():
+            if name in states[_GRADIENTS]:
+                set_gradients(optimizer._all_parameters, states[_GRADIENTS][name], name)
         is_new_rank = team.rank >= len(contents.differences)
         set_global_generators(
             {key: each for key, each in states[_RANDOM].items() if not is_new_rank or key in seeded_alike}
@@ -109,6 +124,7 @@ class Run:
         rank = team.rank if ranks == team.size else 0
         states = {name: put_together(contents.of_rank(rank, name)) for name in (*names, _RATES)}
         states[_RANDOM] = put_together(contents.of_rank(team.rank if team.rank < ranks else 0, _RANDOM))
+        states[_GRADIENTS] = _saved_gradients(team, contents)
         for name in names:
             if name in self._loaders:
                 if not (isinstance(states[name], dict) and "layout" in states[name]):
@@ -124,6 +140,16 @@ class Run:
                     stacklevel=2,
                 )
         return states
+
+
+def _saved_gradients(team: Team, contents: Contents) -> dict[str, Any]:
+    if _GRADIENTS not in contents.parts:
+        return {}
+    ranks = len(contents.differences)
+    if ranks == team.size or not any(_GRADIENTS in own for own in contents.differences):
+        return put_together(contents.of_rank(team.rank % ranks, _GRADIENTS))
+    states = [put_together(contents.of_rank(rank, _GRADIENTS)) for rank in range(ranks)]
+    return {name: averaged([state[name] for state in states]) for name in states[0]}
 
 
 def _seeded_like_first(team: Team) -> set[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import signal
 import threading
@@ -13,6 +14,8 @@ _SIGNALS = (signal.SIGTERM, signal.SIGUSR1)
 
 _listeners: list[Listener] = []
 _displaced: dict[int, Any] = {}  # The handlers that were there before ours.
+# By process, the first signal that no Checkpointer has answered. One that is made later still does.
+_requests: dict[int, int] = {}
 
 
 def _on_main_thread() -> bool:
@@ -26,20 +29,22 @@ def _put_back(number: int) -> None:
 
 def _handle(number: int, frame: FrameType | None) -> None:
     listeners = [listener for listener in _listeners if listener.process == os.getpid()]
-    for listener in listeners:
-        listener.signal = listener.signal or number
+    if listeners:
+        _requests.setdefault(os.getpid(), number)
     if callable(displaced := _displaced.get(number)):
         displaced(number, frame)
     elif not listeners and signal.getsignal(number) is _handle:
         _put_back(number)  # Nobody will answer, as in a fork that `Pool.terminate` means to end.
         signal.raise_signal(number)
+    elif listeners and not any(listener.is_asked for listener in listeners):
+        name = signal.Signals(number).name
+        with contextlib.suppress(OSError):
+            os.write(2, f"oarlock: {name} waits for Checkpointer.maybe_save, which has not been called yet.\n".encode())
 
 
 class Listener:
-    """`signal` is the first that has come, or 0."""
-
     def __init__(self) -> None:
-        self.signal, self.process = 0, os.getpid()
+        self.process, self.is_asked = os.getpid(), False
         _listeners.append(self)
         if not _on_main_thread():
             warnings.warn(
@@ -53,6 +58,14 @@ class Listener:
             if number not in _displaced or not callable(signal.getsignal(number)):
                 _displaced[number] = signal.getsignal(number)
                 signal.signal(number, _handle)
+
+    def request(self) -> int:
+        """The signal that waits for an answer, or 0."""
+        self.is_asked = True
+        return _requests.get(self.process, 0)
+
+    def note_answer(self) -> None:
+        _requests.pop(self.process, None)
 
     def renew(self) -> None:
         """MPI takes over SIGUSR1 when it starts, without Python's knowledge."""

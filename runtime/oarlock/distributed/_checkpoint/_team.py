@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..._files._arrays import raw_bytes
-from ...collectives.world import resolve
+from ...collectives.world import Group, resolve
 from ._format import Contents
 from ._outline import Part
 
@@ -19,6 +19,13 @@ _Result = TypeVar("_Result")
 
 
 def _copy_for_others(error: Exception, rank: int) -> Exception:
+    """It blames `rank`, for the launcher to name whichever rank ends first."""
+    copy = _as_built_in(error, rank)
+    vars(copy)["_culprits"] = [rank]
+    return copy
+
+
+def _as_built_in(error: Exception, rank: int) -> Exception:
     """Of a built-in type, which every rank can unpickle."""
     if isinstance(error, OSError) and error.errno is not None:
         return OSError(error.errno, f"{error.strerror} (on rank {rank})", *filter(None, [error.filename]))
@@ -33,10 +40,10 @@ def _fingerprint(array: np.ndarray) -> tuple[Any, ...]:
 
 
 class Team:
-    """All ranks of the job. `call` names their collectives in the guard's reports."""
+    """All ranks of `group`, or of the job. `call` names their collectives in the guard's reports."""
 
-    def __init__(self, call: str) -> None:
-        channel = resolve(None, call)._channel
+    def __init__(self, call: str, group: Group | None = None) -> None:
+        channel = resolve(group, call)._channel
         assert channel is not None
         self._channel, self._call = channel, call
         self.rank, self.size = channel.rank, channel.size
