@@ -176,6 +176,18 @@ def test_a_wrong_set_epoch_is_reported_and_loses_no_sample(tmp_path):
         assert sorted(first + indices(loader)) == list(range(SIZE))
 
 
+@pytest.mark.parametrize("is_in_the_pass", [True, False])
+def test_epochs_that_start_again_from_zero_are_reported(tmp_path, is_in_the_pass):
+    keeper = dist.Checkpointer(tmp_path, loader=(loader := distributed()))
+    indices(loader)
+    list(itertools.islice(loader, len(loader) if is_in_the_pass else None))
+    keeper.save(1)
+    dist.Checkpointer(tmp_path, loader=(loader := distributed())).restore()
+    loader.batch_sampler.set_epoch(0)
+    with pytest.warns(UserWarning, match=r"set_epoch\(0\) repeats an epoch"):
+        indices(loader)
+
+
 def test_saves_between_passes_and_straight_after_a_restore(tmp_path):
     expected = distributed()
     keeper = dist.Checkpointer(tmp_path, loader=(loader := distributed()))

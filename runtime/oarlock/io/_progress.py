@@ -19,6 +19,17 @@ def _sources(loader: DataLoader) -> tuple[Any, ...]:
     return loader.dataset, loader.batch_sampler, loader.collate_fn
 
 
+def _warn_of_repeats(asked: dict[str, int], saved: State) -> None:
+    """The sign of a loop over `range(n)`, which starts again from 0 after a restore."""
+    reached = epochs_in(saved["memory"])
+    if earlier := [epoch for path, epoch in asked.items() if epoch < min(saved["epoch"], reached.get(path, 0))]:
+        warnings.warn(
+            f"set_epoch({earlier[0]}) repeats an epoch from before the checkpoint. To number the epochs after a "
+            "restore, loop over the Checkpointer's epochs(n).",
+            stacklevel=4,
+        )
+
+
 class Progress:
     """The loader holds this, so it takes the loader as an argument: a cycle would keep persistent workers alive."""
 
@@ -100,6 +111,8 @@ class Progress:
             self._memory = Memory(*self._sources)
         saved = self._saved
         if saved is None or saved["pass"] is None:
+            if saved is not None and not self._is_counted:
+                _warn_of_repeats(epochs_in(self._memory.take()), saved)
             return _Followed(self, *self._begin(loader))
         now = self._memory.take()
         asked, at_start, at_save = map(epochs_in, (now, saved["pass"]["start"], saved["memory"]))
@@ -110,6 +123,7 @@ class Progress:
         batches, self._saved = loader._batches(bookmark), None
 
         def begin_next() -> tuple[Bookmark, Iterator[Any]]:
+            _warn_of_repeats(strays, saved)
             self._memory.put(with_numbers(self._memory.take(), strays))
             return self._begin(loader)
 
