@@ -29,6 +29,8 @@ from ._spool import Spool
 from ._worker import GRACE_SECONDS, Reply, Request, Start, Worker
 
 _CHECK_MILLISECONDS = 100
+# The guard sees nothing if every rank waits for its data, or if there is only one.
+_FIRST_WARNING_SECONDS = 60.0
 
 
 class _Handle:
@@ -174,11 +176,16 @@ class Pool:
             raise handle.death() from None
 
     def _receive(self, handle: _Handle, timeout: float) -> Reply:
-        began = time.monotonic()
+        began, warn_after = time.monotonic(), _FIRST_WARNING_SECONDS
         self._require_all_alive()
         while not handle.arrivals.poll(_CHECK_MILLISECONDS):
             self._require_all_alive()
-            if 0 < timeout < time.monotonic() - began:
+            if (waited := time.monotonic() - began) > warn_after:
+                warn_after = 4 * waited
+                line = f"oarlock: warning: waiting for DataLoader worker {handle.number}, for {waited:.0f} s now"
+                with contextlib.suppress(OSError):
+                    os.write(2, f"{line}. With num_workers=0, Ctrl-C shows where the dataset waits.\n".encode())
+            if 0 < timeout < waited:
                 raise RuntimeError(
                     f"DataLoader timed out: worker {handle.number} gave no batch in {timeout} seconds. "
                     "Raise timeout, or pass num_workers=0 to see where the dataset waits."
