@@ -20,6 +20,7 @@ from ..core.op import Kind, Op
 from ..kernels import elementary, simd
 
 ARRAY, NUMBER = "array", "number"  # The statements that read. Their one operand says which.
+SHORT_ROW = 8  # A loop over shorter rows would leave most lanes idle.
 _LARGEST_POWER = 8
 
 
@@ -233,6 +234,12 @@ def formula_of(op: Op, attrs: Mapping[str, Any]) -> Formula | None:
     return vector_formula(op.kernel, attrs) or by_reference
 
 
+def _fills_lanes(shape: Shape, total: Total) -> bool:
+    """Not if it sums down a few columns. Summing along short rows idles lanes too, but NumPy is slower still."""
+    last = max((axis for axis in total.axes if shape[axis] > 1), default=-1)
+    return not 1 < math.prod(shape[last + 1 :]) < SHORT_ROW
+
+
 def domain_of(formula: Formula, inputs: Sequence[Value], output: Value, reduces: bool) -> Shape | None:
     """The shape that a loop for this formula goes over, or None if the formula does not serve such values."""
     values, body = (*inputs, output), Body()
@@ -243,7 +250,8 @@ def domain_of(formula: Formula, inputs: Sequence[Value], output: Value, reduces:
     except (TypeError, AttributeError, OverflowError):
         return None
     if reduces:
-        return inputs[0].shape if isinstance(result, Total) and output.dtype == float32 else None
+        shape = inputs[0].shape
+        return shape if isinstance(result, Total) and output.dtype == float32 and _fills_lanes(shape, result) else None
     return output.shape if isinstance(result, Lane) and result.dtype == output.dtype else None
 
 

@@ -16,17 +16,17 @@ from ..core.dtypes import bool_, float32
 from ..core.graph import Shape
 from ..core.ir import Value
 from ..core.memory import empty
+from ..kernels.arithmetic import copy_into
 from ..kernels.epilogues import JOB_OFFSET, array_in
 from ..kernels.native import address, call_address, on_stack
 from ..kernels.sweeps import merged_axes
 from ..kernels.tapes import Instruction, entry_of
 from ..kernels.threads import parallel
-from .formulas import Body, Lane, Total
+from .formulas import SHORT_ROW, Body, Lane, Total
 from .routines import DENSE, SPREAD, SUM_OF_COLUMN, SUM_OF_ROW, Access, routine_for
 
 _TILE = 1 << 13  # Elements.
 _SUMMED_ROWS = 64  # The rows of a tile that has sums of columns, so that partial sums are small beside their terms.
-_SHORT_ROW = 8  # Shorter rows would leave most lanes idle, so what is broadcast over them is copied out instead.
 _KEPT_PLANS = 16
 MOST_ARRAYS = 256
 # A plan's first words. From STEPS on, each array's bytes between rows, then its bytes between columns, then the grid.
@@ -119,7 +119,8 @@ class _Plan:
         self.rooms = [_Room.of(loop.shape, order, value.dtype) for value in loop.outputs[: len(loop.lanes)]]
         self.copies: list[tuple[int, _Room]] = []  # The inputs that the routine cannot read as they lie.
         lengths, by_axis = self._merged(order, steps)
-        is_short = lengths[-1] < _SHORT_ROW and not loop.totals
+        # What is broadcast over short rows is copied out, so that they merge, unless a sum parts them anyway.
+        is_short = lengths[-1] < SHORT_ROW and all(value.size == 1 for value in loop.outputs[len(loop.lanes) :])
         for k, array in enumerate(arrays):
             if by_axis[-1][k] not in (0, array.itemsize) or (is_short and self._is_ragged(steps[k], order, array)):
                 shape = loop.shape if is_short else (1,) * (len(loop.shape) - array.ndim) + array.shape
@@ -246,7 +247,7 @@ class Loop:
         plan, inputs = self.plan_for(arrays), list(arrays)
         for position, room in plan.copies:
             inputs[position] = room.new()
-            inputs[position][...] = arrays[position]
+            copy_into(inputs[position], np.broadcast_to(arrays[position], inputs[position].shape))
         outputs = _outputs(plan, into)
         partials = [np.zeros(each.partial) for each in plan.sums] if plan.sums else ()
         job = (plan.words, *inputs, *outputs, *partials)

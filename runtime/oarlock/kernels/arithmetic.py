@@ -47,3 +47,14 @@ def add_into(total: np.ndarray, term: np.ndarray) -> None:
     """`total += term`, for arrays that do not overlap."""
     if total.size < LARGE or not _add_over(total, term):
         total += term
+
+
+@in_place
+def _copy_over(_x: Any, y: Any) -> Any:
+    return y
+
+
+def copy_into(target: np.ndarray, source: np.ndarray) -> None:
+    """`target[...] = source`, for arrays that do not overlap. It transposes faster than NumPy."""
+    if not _copy_over(target, source):
+        target[...] = source
