@@ -208,7 +208,7 @@ def test_a_break_or_a_timeout_ends_a_stuck_worker(stuck):
 def test_a_long_wait_for_a_worker_is_not_silent(monkeypatch, capfd):
     monkeypatch.setattr("oarlock.io._pool._FIRST_WARNING_SECONDS", 0.05)
     with pytest.raises(RuntimeError, match="timed out"):
-        list(loader_of(lambda _: stuck(), timeout=0.15))
+        list(loader_of(lambda _: time.sleep(600), timeout=0.15))
     assert "warning: waiting for DataLoader worker 0" in capfd.readouterr().err
 
 
