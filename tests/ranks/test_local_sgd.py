@@ -125,3 +125,16 @@ def test_bad_arguments():
         model, sharded, _ = dist.sharding.group_sharded_parallel(model, optimizer.SGD(1, model.parameters()), "os")
         with pytest.raises(ValueError, match="this one is sharded"):
             dist.LocalSGD(model, sharded, 2)
+
+
+@pytest.mark.skipif(SIZE < 4, reason="needs two groups of two")
+def test_gradients_are_still_averaged_within_a_smaller_group():
+    run, pairs = build(), [dist.new_group([0, 1]), dist.new_group(range(2, SIZE))]
+    run["model"] = ol.DataParallel(run["model"], group=pairs[RANK >= 2])
+    run["optimizer"] = dist.LocalSGD(*run.values(), every=4, **DILOCO)
+    train(run, range(11))
+    models = []
+    dist.all_gather_object(models, bits_of_run({"model": run["model"]}))
+    assert models[0] == models[1] != models[2] == models[3]
+    train(run, [11])
+    assert_same_bits(run["model"].parameters())

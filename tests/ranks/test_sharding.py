@@ -90,6 +90,7 @@ def assert_sharding_changes_nothing(script):
     assert script(True) == script(False)
 
 
+@several_ranks
 @pytest.mark.parametrize("rule", RULES)
 def test_each_rule_and_option(rule):
     assert_sharding_changes_nothing(lambda sharded: train(build(RULES[rule], sharded), range(4)))
@@ -118,6 +119,7 @@ def test_state_from_before_sharding_and_from_state_dicts(rule):
     assert train(late, [2, 3]) == train(loaded, [2, 3]) == train(plain, [2, 3])
 
 
+@several_ranks
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_master_weights_and_loss_scaling_with_an_overflow(dtype):
     def script(sharded):

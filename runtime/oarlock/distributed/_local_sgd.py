@@ -41,8 +41,6 @@ class LocalSGD:
     A DataParallel over the whole group stops averaging gradients. One over fewer ranks, such as a host's, goes on.
     """
 
-    _needs_every_rank = True
-
     def __init__(
         self,
         model: Layer,

@@ -232,7 +232,7 @@ class Optimizer:
         """
         require_untraced("steps an optimizer")
         if mode.recorder is not None:
-            return mode.recorder.minimize(self, loss, startup_program, parameters, no_grad_set)  # type: ignore[no-any-return]
+            return mode.recorder.minimize(self, loss, startup_program, parameters, no_grad_set)
         if startup_program is not None:
             raise ValueError("minimize takes a startup_program only in static mode. Leave it out.")
         everyone = self._all_parameters
@@ -344,10 +344,6 @@ class Optimizer:
                 entry.powers = self._first_powers(entry)
                 self._start(entry)
                 start += size
-
-    @property
-    def _needs_every_rank(self) -> bool:
-        return self._sharding is not None
 
     def _shard(self, sharding: Sharding) -> None:
         entries = self._current_roster().entries
