@@ -100,7 +100,7 @@ class iinfo:
 
 def get_default_dtype() -> str:
     """The name of the type that Python floats and new parameters get."""
-    return _default.name
+    return _default.type.__name__  # `name` takes microseconds, and a compiled function asks on each call.
 
 
 def set_default_dtype(d: DTypeLike) -> None:
