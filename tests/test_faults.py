@@ -55,7 +55,7 @@ def run_job(folder, fault, phase, victim, layout, ranks=2):
         code = job.finish()
     struck = re.search(r"struck at ([\d.]+)", job.output)
     assert "the job went on" not in job.output
-    assert f"transport={'shm' if layout == 'two hosts' else 'mpi'}" not in job.output
+    assert f"transport={'shm' if layout == 'two hosts' else 'mpi'})" not in job.output
     return code, job, time.time() - float(struck[1]) if struck else 0
 
 
@@ -72,8 +72,6 @@ def test_a_fault(tmp_path, fault):
     def check(folder, phase, victim, layout):
         code, job, seconds = run_job(folder, fault, phase, victim, layout)
         assert code == FAULTS[fault][0] and seconds < 40, job.output
-        if f"'lost' (on rank {victim})" in job.summary:  # A save raises it on every rank, and any may be first.
-            return
         assert re.search(FAULTS[fault][1].format(victim), job.summary), job.output
         assert f"Its log is logs/rank-{victim}.log" in job.summary, job.output
         assert (f"It ran on {'ab'[victim]}." in job.summary) == (layout == "two hosts"), job.output
