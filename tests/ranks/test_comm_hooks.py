@@ -49,6 +49,17 @@ def test_a_hook_sees_its_bucket_and_may_change_its_messages_between_steps():
     assert len(seen) == 4
 
 
+def test_a_hook_that_reads_the_whole_buffer_recovers_from_an_overflow():
+    def normalised(bucket):
+        size = yield bucket.buffer.abs().max()
+        bucket.buffer[:] = (yield bucket.buffer / size) * size
+
+    model, alone = hooked(normalised), mlp(WIDTH, WIDTH, 2)
+    (mean_loss(model, [RANK], 0, WIDTH) * np.nan).backward()
+    gradients(model, [RANK]), gradients(alone, EVERYONE)
+    assert_same_gradients(model, alone)
+
+
 def test_a_hook_starts_during_backward_and_waits_for_nobody():
     """Rank 0 meets the others, who have not begun their pass, in the middle of its own."""
     started, group = [], dist.new_group()
@@ -84,6 +95,15 @@ def test_power_sgd_is_exact_for_a_gradient_of_low_rank():
     for _ in range(2):  # Every rank has the same three rows.
         gradients(model, [0]), gradients(alone, [0])
         assert_same_gradients(model, alone, 1e-4)
+
+
+def test_power_sgd_under_join_averages_over_the_active_ranks():
+    model, alone = hooked(PowerSGD(5)), mlp(WIDTH, WIDTH, 2)
+    with model.join():
+        for _ in range(RANK):
+            gradients(model, [0])
+    gradients(alone, [0])
+    assert_same_gradients(model, alone, 1e-4)
 
 
 def test_error_feedback_loses_nothing():

@@ -32,7 +32,7 @@ class GradBucket:
     """What a comm hook gets. The lists have an item for each parameter in the bucket."""
 
     index: int  # Buckets start in this order.
-    buffer: Tensor  # All of the gradients, flat, with padding between them.
+    buffer: Tensor  # All of the gradients, flat, with zeros between them.
     names: list[str]
     parameters: list[Tensor]
     gradients: list[Tensor]  # Views of `buffer`.
@@ -113,16 +113,19 @@ class HookedBuckets:
         self._channel, self._hook, self._name = channel, hook, name
         self.arrays = [xp.zeros(size, dtype) for dtype, size, xp in specs]
         self._views: list[GradBucket] = []
+        self._gaps: list[list[Array]] = []
         self._rounds: list[_Round] = []
         self._waiting: list[Exchange] = []
         self._started = 0
 
-    def describe(self, members: Sequence[Sequence[tuple[str, Tensor]]]) -> None:
-        """The named parameters of each bucket, whose gradients have moved in."""
-        for index, (array, bucket) in enumerate(zip(self.arrays, members, strict=False)):
+    def describe(self, members: Sequence[Sequence[tuple[str, Tensor]]], offsets: Sequence[Sequence[int]]) -> None:
+        """The named parameters of each bucket, whose gradients have moved in, and the bounds of their seats."""
+        for index, (array, bucket, bounds) in enumerate(zip(self.arrays, members, offsets, strict=False)):
             names, parameters = map(list, zip(*bucket, strict=True))
             gradients = [wrap(parameter._own_leaf().memory()) for _, parameter in bucket]
             self._views.append(GradBucket(index, wrap(array), names, parameters, gradients))
+            seats = zip(gradients, itertools.pairwise(bounds), strict=True)
+            self._gaps.append([array[low + each.size : high] for each, (low, high) in seats if low + each.size < high])
 
     def _round(self, number: int) -> _Round:
         if number == len(self._rounds):
@@ -137,6 +140,8 @@ class HookedBuckets:
         index, self._started = self._started, self._started + 1
         if index < len(self._views):
             self._views[index].used = None
+            for gap in self._gaps[index]:  # A NaN that a hook left there would spoil all later steps.
+                gap.fill(0)
             exchange = self._hook(self._views[index])
             if not isinstance(exchange, Generator):
                 raise TypeError(

@@ -107,7 +107,7 @@ class Layout:
                 leaf.move_to(array[start : start + math.prod(shape)].reshape(shape))
         self.statistics.take_memory(buckets.arrays[len(members) :])
         if isinstance(buckets, HookedBuckets):
-            buckets.describe([[self._named[index] for index in bucket] for bucket in indices])
+            buckets.describe([[self._named[index] for index in bucket] for bucket in indices], offsets)
         self.buckets, self.members = buckets, members
         self.bucket_of = {leaf: number for number, bucket in enumerate(members) for leaf in bucket}
         self.outside = [index for index in owned if index not in chosen]

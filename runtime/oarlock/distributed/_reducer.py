@@ -179,9 +179,7 @@ class Reducer:
             buckets.complete(set(itertools.compress(self._paths, used_anywhere)))
         self._active = None
         if roll is not None and not roll.counted.all():
-            with np.errstate(all="ignore"):
-                for array in buckets.arrays:
-                    array[...] = array * (roll.counted.size / int(roll.counted.sum()))
+            _multiply(buckets.arrays, roll.counted.size / int(roll.counted.sum()))  # The others have sent zeros.
         self.layout.statistics.receive()
 
         bucket_of = self.layout.bucket_of
@@ -239,3 +237,12 @@ class Reducer:
         for leaf, value in self._untouched.items():
             leaf.restore(value)
         self._untouched = {}
+
+
+@np.errstate(all="ignore")
+def _multiply(arrays: Sequence[Array], factor: float) -> None:
+    for array in arrays:
+        if array.itemsize < 4:  # The factor itself would be rounded.
+            array[...] = array.astype(np.float32) * factor
+        else:
+            array *= factor
