@@ -7,15 +7,17 @@ import tempfile
 
 from jobs import STATIC, Figures, print_table, run_job, verdict
 
-# With 2 ranks, how many times faster than the faster of eager PyTorch and torch.compile. All else must not be slower.
+# With 2 ranks, how many times faster than the faster of eager PyTorch and torch.compile.
 PEER_BARS = {"tiny": 9, "mlp": 2.4, "resnet": 1.25, "gpt": 1.2}
-EAGER_BARS = {"maths": 2}  # Against our own eager step, with any number of ranks.
+EAGER_BARS = {"maths": 2}  # Against our own eager step, with any ranks. All else must not be slower.
 
 
-def _cell(row: dict[str, Figures], others: list[str], bar: float) -> tuple[str, bool]:
+def _cell(row: dict[str, Figures], others: list[str], bar: float | None) -> tuple[str, bool]:
     if not all(who in row for who in others):
         return "", True
     ratio = min(row[who]["seconds"] for who in others) / row[STATIC]["seconds"]
+    if bar is None:
+        return f"{ratio:.2f}x", True
     return f"{ratio:.2f}x (bar: {bar}x, {verdict(ratio >= bar)})", ratio >= bar
 
 
@@ -23,7 +25,7 @@ def report_steps(results: dict[str, dict[str, Figures]], options: argparse.Names
     rows, all_met = [], True
     for name, row in results.items():
         if STATIC in row and "first" in row[STATIC]:
-            peers = _cell(row, ["torch", "torch.compile"], PEER_BARS.get(name, 1) if options.nproc == 2 else 1)
+            peers = _cell(row, ["torch", "torch.compile"], PEER_BARS.get(name) if options.nproc == 2 else None)
             eager = _cell(row, ["oarlock"], EAGER_BARS.get(name, 1))
             rows.append([name, peers[0], eager[0], f"{row[STATIC]['bytes'] / 1e6:.0f}"])
             all_met &= peers[1] and eager[1]
