@@ -161,6 +161,17 @@ def test_a_rank_that_is_late_for_the_start_shows_its_stack(start):
     assert job.summary.startswith("rank 1 has kept the others waiting")
 
 
+def test_a_rank_that_hangs_after_the_others_have_ended_meets_the_timeout(start):
+    body = """
+        import oarlock.distributed as dist
+        dist.init_parallel_env()
+        time.sleep(600 * rank)
+    """
+    with start(body, "--timeout", 6) as job:
+        assert job.finish() == 1
+    assert "rank 1 did not reach the end of the program" in job.output
+
+
 def test_ranks_that_never_connect_may_end_at_any_time(start):
     with start("time.sleep(1.5 * rank); os._exit(0)", "--timeout", 1) as job:
         assert job.finish() == 0 and job.output == ""

@@ -70,7 +70,6 @@ class Absence(NamedTuple):
     gone: list[int]
     whereabouts: str
     excuse: int  # Not 0 while a breakpoint is the cause.
-    has_silence: bool
 
 
 class Signature(NamedTuple):

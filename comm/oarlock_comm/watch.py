@@ -59,7 +59,6 @@ class _Wait:
     signature: Signature
     age: float = 0.0
     waited: float = 0.0  # The part of its age that counts towards the timeout.
-    free_for: float = 0.0  # What the timeout is extended by.
     called_at: float = 0.0
     warned_after: float = 0.0
     unheeded_at: float = math.inf
@@ -134,11 +133,8 @@ class Watch:
         if group.number != wait.number or not group.in_use.locked():
             return
         if absence.excuse or whereabouts.is_at_breakpoint():
-            wait.waited = wait.free_for = 0.0
-        limit = wait.free_for + (group.timeout if absence.late else max(group.timeout, _WORK_SECONDS))
-        # After this rank's program has ended, others may work on. Our launcher knows if they are frozen instead.
-        if wait.signature.kind == guard.EXIT and (self._supervisor is not None or not absence.has_silence):
-            limit, wait.free_for = math.inf, wait.waited
+            wait.waited = 0.0
+        limit = group.timeout if absence.late else max(group.timeout, _WORK_SECONDS)
         alarm = Alarm(wait.number, limit, absence) if absence.gone or wait.waited > limit else None
         wait.unheeded_at = min(wait.unheeded_at, wait.age) if wait.waited > limit else math.inf
         site = group.site or guard.call_site(whereabouts.main_frame())
@@ -161,13 +157,13 @@ class Watch:
         """What an earlier rank has found out, so that a large group does not call the roll once for each member."""
         if group.ranks.index(self._rank) < _CALLERS:
             return None
-        if wait.waited > wait.free_for + group.timeout:  # By now others may have given up, and would look absent.
+        if wait.waited > group.timeout:  # By now others may have given up, and would look absent.
             return wait.absence if wait.absence is not None and wait.absence.late and wait.source is not None else None
         sources = group.ranks[:_CALLERS] if wait.source is None else [wait.source]
         for rank, answer in self._ask(sources, [group.key, wait.number]).items():
             if not isinstance(answer, Silence) and answer["is_waiting"]:
                 wait.source = rank
-                return Absence(*answer["absence"] or ([], [], "", 0, False))
+                return Absence(*answer["absence"] or ([], [], "", 0))
         return None
 
     def _call_roll(self, group: Progress, wait: _Wait) -> Absence:
@@ -192,7 +188,7 @@ class Watch:
             for rank in late
         ]
         excuse = max((answer["excuse"] for rank, answer in heard.items() if rank in late or not late), default=0)
-        return Absence(late, gone, guard.describe(late, claims), excuse, bool(silent))
+        return Absence(late, gone, guard.describe(late, claims), excuse)
 
     def _is_near(self, rank: int) -> bool:
         return self._contacts[rank].process_space == self.contact.process_space

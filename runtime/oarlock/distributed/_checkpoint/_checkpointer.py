@@ -51,7 +51,7 @@ class Checkpointer:
             raise TypeError(f"Checkpointer takes the path of a folder first, not a {type(folder).__name__}.")
         if not (path := os.fsdecode(folder)):
             raise ValueError("Checkpointer needs the path of a folder, and got an empty one.")
-        self._path = os.path.join(os.getcwd(), path)
+        self._path = os.path.join(os.getcwd(), os.path.expanduser(path))
         self._every = None if every is None else _whole_number(every, "every", 1)
         self._keep = None if keep is None else _whole_number(keep, "keep", 1)
         self._run = Run({name: member for name, member in members.items() if member is not None})
