@@ -7,9 +7,8 @@ import pytest
 
 import oarlock as ol
 import oarlock.nn.functional as F
-from oarlock.static._program import Program
 
-from .support import assert_close, normal
+from .support import assert_close, normal, recording
 
 ACTIVATIONS = """relu relu6 leaky_relu elu selu celu gelu silu mish sigmoid log_sigmoid hardtanh hardsigmoid hardswish
     softplus softsign tanhshrink hardshrink softshrink thresholded_relu"""
@@ -76,10 +75,11 @@ def test_losses_are_float32_under_auto_cast(name):
 
 @pytest.mark.parametrize("name", CALLS)
 def test_functions_can_be_recorded(name):
-    program = Program()
-    with program.recording():
-        fetch = value_and_gradient(CALLS[name], *(program.data(key, a.shape, a.dtype) for key, a in ARRAYS.items()))
-    for recorded, eager in zip(program.run(ARRAYS, fetch), value_and_gradient(CALLS[name], *inputs())):
+    with recording() as program:
+        fetch = value_and_gradient(CALLS[name], *(ol.static.data(key, a.shape, a.dtype) for key, a in ARRAYS.items()))
+    for recorded, eager in zip(
+        ol.static.Executor().run(program, ARRAYS, fetch), value_and_gradient(CALLS[name], *inputs())
+    ):
         assert_close(recorded, eager)
 
 

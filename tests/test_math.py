@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 import oarlock as ol
-from oarlock.static._program import Program
 
-from .support import assert_close, normal
+from .support import assert_close, normal, recording
 
 NAN, INF = np.nan, np.inf
 
@@ -192,10 +191,12 @@ def test_composed_functions_read_no_values_and_so_can_be_recorded(name):
         result = COMPOSED[name](x)
         return [result, *ol.grad(result.sum(), x)]
 
-    array, program = normal(3, 3).astype("float32"), Program()
-    with program.recording():
-        fetch = with_gradient(program.data("x", [3, 3]))
-    for actual, wanted in zip(program.run({"x": array}, fetch), with_gradient(ol.to_tensor(array))):
+    array = normal(3, 3).astype("float32")
+    with recording() as program:
+        fetch = with_gradient(ol.static.data("x", [3, 3]))
+    for actual, wanted in zip(
+        ol.static.Executor().run(program, {"x": array}, fetch), with_gradient(ol.to_tensor(array))
+    ):
         assert_close(actual, wanted)
 
 

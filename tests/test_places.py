@@ -11,9 +11,8 @@ import oarlock as ol
 import oarlock.nn.functional as F
 from oarlock import amp, nn
 from oarlock.device import _gpu
-from oarlock.static._program import Program
 
-from .support import assert_close, default_place, leaf, mlp, normal, reference_kernels
+from .support import assert_close, default_place, leaf, mlp, normal, recording, reference_kernels
 
 
 @pytest.fixture(autouse=True)
@@ -251,10 +250,10 @@ def test_dlpack_shares_gpu_memory(cupy):
 
 def test_a_recorded_program_runs_there():
     with default_place("gpu"):
-        model, program = mlp(4, 3), Program()
-        with program.recording():
-            loss = model(program.data("x", [2, 4])).sum()
-        (result,) = program.run({"x": normal(2, 4)}, [loss])
+        model = mlp(4, 3)
+        with recording() as program:
+            loss = model(ol.static.data("x", [2, 4])).sum()
+        (result,) = ol.static.Executor().run(program, {"x": normal(2, 4)}, [loss], return_numpy=False)
         assert result.place.is_gpu_place()
         assert_close(result, model(ol.to_tensor(normal(2, 4))).sum())
 

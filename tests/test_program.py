@@ -88,6 +88,19 @@ def test_scopes_train_apart_and_the_startup_program_starts_again():
     assert losses(second, 1) == [0] != losses(first, 1) and second.find_var("other") is None
 
 
+def test_weights_load_and_data_is_batched_in_static_mode():
+    source, rows = mlp(3, 2, seed=1), normal(4, 3)
+    with recording() as program:
+        model = mlp(3, 2)
+        y = model(static.data("x", [None, 3]))
+        model.set_state_dict(source.state_dict())
+        model[0].bias.set_value(ol.ones([2]))
+        assert model[0].bias.tolist() == [1, 1]
+        (batch,) = next(iter(ol.io.DataLoader([(row,) for row in rows], batch_size=4)))
+        (result,) = static.Executor().run(program, {"x": batch}, [y])
+    assert_close(result, source(ol.to_tensor(rows)) + 1)
+
+
 def test_gradients_can_be_seeded_blocked_and_differentiated():
     with recording() as program:
         x, constant = static.data("x", [None]), static.data("constant", [None])

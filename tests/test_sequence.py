@@ -10,9 +10,8 @@ import oarlock as ol
 import oarlock.nn.functional as F
 from oarlock import nn
 from oarlock.core.op import Op
-from oarlock.static._program import Program
 
-from .support import assert_close, default_place, leaf, normal, reference_kernels
+from .support import assert_close, default_place, leaf, normal, recording, reference_kernels
 
 
 def randn(*shape, seed=0):
@@ -127,10 +126,9 @@ def test_all_inputs_are_projected_in_one_product(monkeypatch, kind):
 
 
 def recorded_ops(function, *shape):
-    program = Program()
-    with program.recording():
-        function(program.data("x", shape, "float32"))
-    return [call.op.name for call in program.calls]
+    with recording() as program:
+        function(ol.static.data("x", shape, "float32"))
+    return [op.name().removeprefix("pd_op.") for op in program.global_block().ops]
 
 
 @pytest.mark.parametrize("kind", [nn.SimpleRNN, nn.GRU, nn.LSTM])
@@ -280,10 +278,10 @@ def models():
 
 @pytest.mark.parametrize("case", ["lstm", "gru", "transformer", "function"])
 def test_it_can_be_recorded(case):
-    model, program, feed = models()[case], Program(), {"x": normal(2, 3, 4), "lengths": np.array([3, 1])}
-    with program.recording():
-        result = model(*(program.data(name, array.shape, array.dtype) for name, array in feed.items()))
-    assert_close(program.run(feed, [result])[0], model(*map(ol.to_tensor, feed.values())))
+    model, feed = models()[case], {"x": normal(2, 3, 4), "lengths": np.array([3, 1])}
+    with recording() as program:
+        result = model(*(ol.static.data(name, array.shape, array.dtype) for name, array in feed.items()))
+    assert_close(ol.static.Executor().run(program, feed, [result])[0], model(*map(ol.to_tensor, feed.values())))
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])

@@ -11,9 +11,8 @@ import oarlock.nn.functional as F
 from oarlock import nn
 from oarlock.core.mode import mode
 from oarlock.ops.spatial import _convolving
-from oarlock.static._program import Program
 
-from .support import assert_close, leaf, normal
+from .support import assert_close, leaf, normal, recording
 
 
 def with_gradients(function, *arrays):
@@ -263,15 +262,17 @@ def small_network():
 
 
 def test_a_network_can_be_recorded_and_pickled():
-    network, program, images = small_network(), Program(), normal(2, 2, 4, 4)
-    with program.recording():
-        x = program.data("x", images.shape)
+    network, images = small_network(), normal(2, 2, 4, 4)
+    with recording() as program:
+        x = ol.static.data("x", images.shape)
         x.stop_gradient = False
         output = network(x)
         fetch = [output, *ol.grad(output.square().sum(), x)]
     eager = leaf(images)
     expected = pickle.loads(pickle.dumps(network))(eager)
-    for actual, wanted in zip(program.run({"x": images}, fetch), [expected, *ol.grad(expected.square().sum(), eager)]):
+    for actual, wanted in zip(
+        ol.static.Executor().run(program, {"x": images}, fetch), [expected, *ol.grad(expected.square().sum(), eager)]
+    ):
         assert_close(actual, wanted)
 
 

@@ -214,7 +214,7 @@ def test_a_cache_that_the_first_call_fills_does_not_stop_compiling():
 def test_errors_are_the_eager_ones_and_full_graph_refuses_arrays():
     with pytest.raises(ValueError, match="matmul"):
         to_static(lambda x: x @ x)(ol.ones([2, 3]))
-    with pytest.raises(RuntimeError, match="as an array.*full_graph=False"):
+    with pytest.raises(RuntimeError, match=r"as an array.*full_graph=False"):
         to_static(lambda x: x.numpy(), full_graph=True)(ol.ones([2]))
     with pytest.warns(UserWarning, match="changes an argument in place"):
         to_static(lambda x: x.add_(x))(x := ol.ones([]))
@@ -269,7 +269,7 @@ def test_a_freed_graph_and_an_overwritten_input_raise_and_an_overwritten_result_
         y.backward()
     y = compiled(x, w)
     w.zero_()
-    with pytest.raises(RuntimeError, match="input w.*changed in place"):
+    with pytest.raises(RuntimeError, match=r"input w.*changed in place"):
         y.backward()
 
 

@@ -33,7 +33,6 @@ __all__ = [
     "save",
     "seed",
     "set_default_dtype",
-    "use_pir_api",
 ]
 
 _add_paths(__name__, {"core": "CPUPlace CUDAPlace"})

@@ -72,7 +72,7 @@ def _(*, count: int, drop: float = 0, **_: Any) -> bool:
 
 
 @_checks("dropout")
-def _(x: Value, bits: Value, *, shape: Shape, scale: float) -> bool:
+def _(x: Value, bits: Value, *, shape: Shape, **_: Any) -> bool:
     fits = len(shape) == x.ndim and all(n in (1, m) for n, m in zip(shape, x.shape, strict=True))
     return fits and _are_floats(x) and bits.spec == Spec((-(-math.prod(shape) // 8),), uint8)
 
@@ -121,7 +121,7 @@ def _(x: Value, *, taps: Sequence[Taps]) -> bool:
 @_checks("standardize", "rescale", "running_moments")
 def _(x: Value, *vectors: Value, groups: Groups, **_: Any) -> bool:
     # The forms that layer, batch, instance and group normalisation have, with the channels first and last.
-    forms = {
+    forms: dict[int, list[tuple[Shape, Shape]]] = {
         2: [((1,), (1,))],
         3: [((0, 2), (1,)), ((0, 1), (2,)), ((2,), (1,)), ((1,), (2,))],
         4: [((2, 3), (1, 2)), ((1, 3), (2, 3))],

@@ -74,14 +74,14 @@ def write_program(trace: Trace, keys: Mapping[Value, str]) -> dict[str, Any]:
                 "outputs": list(map(_described, outputs)),
             }
         )
-    outputs = [number[value] for value in graph.outputs]
-    first_write = len(outputs) - len(trace.written)
+    ends = [number[value] for value in graph.outputs]
+    first_write = len(ends) - len(trace.written)
     return {
         "inputs": [{"name": value.name} | _described(value) for value in graph.inputs[:count]],
         "weights": [keys[value] for value in (*graph.inputs[count:], *graph.constants)],
         "calls": calls,
-        "outputs": outputs[:first_write],
-        "writes": [list(pair) for pair in zip(trace.written, outputs[first_write:], strict=True)],
+        "outputs": ends[:first_write],
+        "writes": [list(pair) for pair in zip(trace.written, ends[first_write:], strict=True)],
         "results": _encode_nest(trace.results),
         "conditions": [
             [encode_terms(left), relation, encode_terms(right), line]
@@ -102,7 +102,7 @@ def read_program(data: Any, weights: Mapping[str, Tensor]) -> Stored:
 
     def numbered(index: Any) -> Value:
         require(type(index) is int and 0 <= index < len(values), f"there is no value {index!r} at that point")
-        return values[index]  # type: ignore[no-any-return]
+        return values[index]
 
     for entry in data["calls"]:
         require(entry["op"] in REGISTRY, f"there is no op {entry['op']!r}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import enum
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -41,12 +41,12 @@ def leaves(value: Any) -> list[Any]:
     return found
 
 
-def comparable(value: Any) -> Hashable:
+def comparable(value: Any) -> Any:
     """Equal only for plain values that code cannot tell apart, as it can 1, 1.0 and True, or 0.0 and -0.0."""
     return type(value), repr(value) if isinstance(value, float | complex | np.generic) else value
 
 
-def outline(value: Any, tensors: list[Tensor], others: list[object]) -> Hashable:
+def outline(value: Any, tensors: list[Tensor], others: list[object]) -> Any:
     """What a trace can depend on. Tensors and other objects are collected in the order of `leaves`."""
     if isinstance(value, Tensor):
         tensors.append(value)

@@ -101,7 +101,7 @@ def _example_call(compiled: object, input_spec: Sequence[Any] | None) -> Any:
 
 def _describe(model: Any, input_spec: Sequence[Any] | None) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """The programs, and the tensors by key."""
-    layer = model._model() if isinstance(model, Layer) else getattr(model, "_layer", None)
+    layer: Any = model._model() if isinstance(model, Layer) else getattr(model, "_layer", None)
     function = layer.forward if isinstance(model, Layer) else model
     call = _example_call(function, input_spec)
     tensors: dict[str, Tensor] = {} if layer is None else dict(layer.to_static_state_dict(use_hook=False))

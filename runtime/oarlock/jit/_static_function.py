@@ -44,6 +44,8 @@ def _as_tensor(leaf: object) -> object:
 class StaticFunction:
     """What `to_static` makes of a function, or of a layer's `forward`."""
 
+    dygraph_function: Callable[..., Any]
+
     def __init__(self, function: Callable[..., Any], input_spec: Sequence[Any] | None, full_graph: bool) -> None:
         function = function.dygraph_function if isinstance(function, StaticFunction) else function
         functools.update_wrapper(self, function, updated=())

@@ -93,6 +93,9 @@ def _record(function: Callable[..., Any], call: Any, stand_ins: Mapping[int, Ten
             raise Unrecordable(f"it returns a {type(leaf).__name__}. Return tensors in lists, tuples or dicts.")
     if any(recorder.owner_of(value) in recorder.written.values() for value in outputs):
         raise Unrecordable("it returns a buffer that it has changed.")
+    owners = [recorder.owner_of(value) for value in set(outputs)]
+    if len(set(owners)) < len(owners) and any(map(recorder.is_rewritten_view, outputs)):
+        raise Unrecordable("it returns a tensor together with a view of it that it has changed in place.")
 
     pruned = needed(recorder.calls, [*outputs, *recorder.written.values()], draws=True)
     outside = [value for value in recorder.captured if value in pruned.inputs or value in recorder.written]

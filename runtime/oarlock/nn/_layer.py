@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from ..core import names
 from ..core.dtypes import DTypeLike, as_dtype, get_default_dtype, is_floating
 from ..core.graph import HookHandle
+from ..core.mode import eagerly, require_untraced
 from ..core.place import Place, as_place
 from ..core.tensor import Tensor
 from ..ops.creation import constant
@@ -184,7 +185,9 @@ class Layer(Members):
     def set_state_dict(self, state_dict: Mapping[str, Any], use_structured_name: bool = True) -> Unmatched:
         """Copy values in. Returns the keys here that were not loaded, and the given ones that were not used."""
         own = collect_state(self, {}, True, "", use_hook=False, keep_vars=True)
-        return load_state(own if use_structured_name else {each.name: each for each in own.values()}, state_dict)
+        require_untraced("loads a state dict")
+        with eagerly():
+            return load_state(own if use_structured_name else {each.name: each for each in own.values()}, state_dict)
 
     def set_dict(self, state_dict: Mapping[str, Any], use_structured_name: bool = True) -> Unmatched:
         """An older name of `set_state_dict`."""

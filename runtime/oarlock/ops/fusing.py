@@ -80,7 +80,7 @@ def fused(steps: Callable[..., int] | None = None, **declaration: Any) -> Callab
             keeps_history = mode.grad_enabled
             seeds = [widened(each) for each in (dy if isinstance(dy, list) else [dy])]
             if steps is not None and is_open(steps(inputs[0], how)):
-                return _postponed(rule)(*seeds, *inputs, count=len(seeds), how=how)  # type: ignore[no-any-return]
+                return _postponed(rule)(*seeds, *inputs, count=len(seeds), how=how)
             with set_grad_enabled(True):
                 own = [_apart(x, keeps_history) for x in inputs]
                 outputs = composition(*own, how=how)

@@ -90,7 +90,7 @@ def as_axes(axis: Any, ndim: int) -> tuple[int, ...]:
 def as_ints(value: Any) -> tuple[int, ...]:
     """One integer, or a list, array or tensor of them."""
     if hasattr(value, "tolist"):
-        value = value.tolist()
+        value = (value._values("lengths or axes") if isinstance(value, Tensor) else value).tolist()
     index = operator.index if mode.recorder is None else as_length
     try:
         return tuple(map(index, value)) if isinstance(value, (list, tuple)) else (index(value),)

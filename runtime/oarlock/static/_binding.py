@@ -48,6 +48,7 @@ def _filled(value: Any, lengths: Lengths, place: Place | None) -> Any:
 def solve(given: Mapping[Value, Spec], conditions: Mapping[Condition, str]) -> dict[Axis, int]:
     """The open lengths, for inputs that are to have these shapes."""
     lengths: dict[Axis, int] = {}
+    expected: Any
     for value, spec in given.items():
         for expected, length in zip(value.shape, spec.shape, strict=False):
             for axis in axes_in(expected.terms) if isinstance(expected, Length) else ():

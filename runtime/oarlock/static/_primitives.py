@@ -19,7 +19,7 @@ from ..ops.casting import astype, widened
 from ..ops.elementwise import erf, exp, log, log1p, rsqrt, tanh
 from ..ops.embedding import class_ids, indicators
 from ..ops.extremes import clip
-from ..ops.logic import where
+from ..ops.logic import not_equal, where
 from ..ops.products import matmul
 from ..ops.shapes import with_shape
 from ..ops.spatial._standardizing import Groups
@@ -133,7 +133,7 @@ def _log_softmax(x: Tensor, *, axis: int) -> Tensor:
 
 @_lowers
 def _softmax_cross_entropy(logits: Tensor, label: Tensor, *, ignore_index: int, reduction: str) -> Tensor:
-    ids, kept = class_ids(label, logits.shape[1], ignore_index), label != ignore_index
+    ids, kept = class_ids(label, logits.shape[1], ignore_index), not_equal(label, ignore_index)
     picked = reductions.sum(where(indicators(ids, logits.shape[1]), _log_softmax(logits, axis=1), 0), 1)
     losses = where(kept, -picked, 0)
     if reduction == "none":

@@ -56,13 +56,13 @@ class _ProgramRecorder(Recorder):
         return value
 
     def _rebind(self, tensor: Tensor, new: Tensor) -> None:
-        """A write to a parameter that has met no data yet is part of making it, and happens at once."""
-        calls = calls_of(self.program._operations) if isinstance(tensor, Parameter) and tensor.trainable else None
+        """Giving a parameter fixed values, or editing one that has met no data yet, happens at once and only once."""
+        calls = calls_of(self.program._operations) if isinstance(tensor, Parameter) else None
         if calls is not None:
             fed, own = (
                 _computed_from(start, calls) for start in (self.program._feeds.values(), [self.capture(tensor)])
             )
-            if new._data not in fed and fed.isdisjoint(own):
+            if new._data not in fed and (new._data not in own or (tensor.trainable and fed.isdisjoint(own))):
                 graph = needed(calls, [new._data])
                 with eagerly(), no_grad():
                     tensor.set_value(replay(graph, [self.captured[value] for value in graph.inputs])[0])

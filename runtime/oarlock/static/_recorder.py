@@ -138,6 +138,10 @@ class Recorder:
     def owner_of(self, value: Value) -> Value:
         return self._memory.get(value, [value])[0]
 
+    def is_rewritten_view(self, value: Value) -> bool:
+        """Whether it shares its parent's memory although no view op has made it."""
+        return value in self._views and value not in self._views[value].call.outputs
+
     def _is_outside(self, value: Value) -> bool:
         return value in self.captured or value in self.borrowed or value in self.written.values()
 

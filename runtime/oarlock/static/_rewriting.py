@@ -86,10 +86,11 @@ def for_test(calls: Sequence[Call], written: Mapping[Value, Value]) -> tuple[lis
         if name == "dropout":
             return clone(inputs[0]) if attrs["scale"] != 1 else inputs[0] * (1 - makers[call.inputs[1]].attrs["drop"])
         if name == "attention" and attrs["how"].drop:
-            return call.op(*inputs[:-1], how=attrs["how"]._replace(drop=0.0))  # type: ignore[no-any-return]
+            return call.op(*inputs[:-1], how=attrs["how"]._replace(drop=0.0))
         if name == "standardize" and (pair := running.get((source(call.inputs[0]), attrs["groups"].axes))):
             centre, variance = (wrap(source(value)) for value in pair)
-            return _by_running_moments(inputs[0], centre, variance, *(*inputs, None)[1:3], attrs["groups"])  # type: ignore[call-arg]
+            bias = inputs[2] if len(inputs) > 2 else None
+            return _by_running_moments(inputs[0], centre, variance, inputs[1], bias, attrs["groups"])
         return None
 
     recorder = Recorder(_values_in(calls))

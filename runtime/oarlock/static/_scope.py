@@ -70,7 +70,7 @@ class Scope:
     def _tensor_for(self, original: Tensor, place: Place, is_state: bool = True) -> Tensor:
         """This scope's version of a parameter or a buffer, on `place`."""
         if not (is_state or isinstance(original, Parameter)):
-            return original.to(place)  # type: ignore[no-any-return]
+            return original.to(place)
         is_new = id(original) not in self._copies
         tensor: Tensor = self._own(original, lambda: copy.copy(original))
         convert_(tensor, place, None)

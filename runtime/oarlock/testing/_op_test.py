@@ -187,7 +187,7 @@ class OpTest(unittest.TestCase):
             if errors.max(initial=0) > max_relative_error:
                 at = np.unravel_index(errors.argmax(), errors.shape)
                 self.fail(
-                    f"The gradient for {name} on {where}{how} is {actual[at]:.6g} at {list(map(int, at))}, where finite "
-                    f"differences give {slopes[at]:.6g}: a relative error of {errors[at]:.3g}, "
+                    f"The gradient for {name} on {where}{how} is {actual[at]:.6g} at {list(map(int, at))}, where "
+                    f"finite differences give {slopes[at]:.6g}: a relative error of {errors[at]:.3g}, "
                     f"above {max_relative_error}."
                 )
