@@ -27,7 +27,8 @@ _Error = TypeVar("_Error", bound="GuardError")
 
 _MOST_DESCRIBED = 3
 _PRIME = 2**63 - 25
-_OWN_PACKAGES = ("oarlock", "oarlock_comm", "numpy")  # NumPy wraps the backward walk.
+# NumPy wraps the backward walk, and contextlib the end of `join`.
+_OWN_PACKAGES = ("oarlock", "oarlock_comm", "numpy", "contextlib")
 _CURES = {
     "kind": "Every rank must make the same collective calls in the same order. Look for one under an `if` on "
     "the rank, and for ranks with more batches than others (DistributedBatchSampler gives all the same number, and "

@@ -9,9 +9,9 @@ from oarlock import amp, nn
 from oarlock.distributed.comm_hooks import PowerSGD, bf16_compress
 
 from ..support import assert_close, mlp
-from .support import RANK, SIZE, assert_same_bits, assert_same_gradients, mean_loss, several_ranks
+from .support import RANK, SIZE, assert_same_bits, assert_same_gradients, mean_loss
 
-pytestmark = several_ranks
+pytestmark = pytest.mark.skipif(SIZE not in (2, 3), reason="needs several ranks, and test_any_loop.py covers four")
 EVERYONE, WIDTH = range(SIZE), 24
 
 

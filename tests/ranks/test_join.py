@@ -11,6 +11,7 @@ from oarlock import amp, nn
 from ..support import assert_close, mlp
 from .support import RANK, SIZE, assert_same_bits, assert_same_weights, mean_loss, rows, several_ranks
 
+pytestmark = pytest.mark.skipif(SIZE > 3, reason="test_any_loop.py covers four ranks")
 LAST = SIZE - 1
 
 
@@ -37,7 +38,7 @@ def assert_same_state(optimizer):
     assert_same_bits([value for value in optimizer.state_dict().values() if isinstance(value, ol.Tensor)])
 
 
-@pytest.mark.parametrize("lengths", [[0, 3, 1, 3], [13, 2, 11, 0]], ids=["first has none", "past a drift check"])
+@pytest.mark.parametrize("lengths", [[0, 3, 1], [13, 2, 11]], ids=["one has none", "past a drift check"])
 @pytest.mark.parametrize("scale", [bare, dist.scale_loss])
 def test_all_end_with_the_last_finishers_weights_state_and_schedule(lengths, scale):
     schedules = [ol.optimizer.lr.ExponentialDecay(0.02, 0.9) for _ in range(2)]
@@ -183,7 +184,8 @@ def test_other_collectives_are_refused_on_all_once_a_rank_has_run_out(intruder, 
             "maybe_save": keeper.maybe_save,
             "another model": lambda seed: loss_of(other, RANK, seed).backward(),
         }[intruder]
-        with pytest.raises(dist.CollectiveMismatch, match=r"Inside model.join.*after the block"), model.join():
+        report = r"(?s)rank 0 +the roll call[^\n]* test_join.py:.*Inside model.join.*after the block"
+        with pytest.raises(dist.CollectiveMismatch, match=report), model.join():
             for seed in range(1, 3 if RANK else 2):
                 loss_of(model, RANK, seed).backward()
                 call(seed)
