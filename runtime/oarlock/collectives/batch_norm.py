@@ -8,32 +8,56 @@ from __future__ import annotations
 
 import math
 
-from ..core.dtypes import float64
+from ..core.dtypes import float32, float64, is_half
+from ..core.graph import Spec
 from ..core.mode import mode, without_autocast
+from ..core.op import Kind, Precision, op
+from ..core.place import Array, Namespace
+from ..core.samples import Sample, floats
 from ..core.tensor import Tensor
 from ..ops.casting import astype, widened
 from ..ops.creation import constant
 from ..ops.elementwise import rsqrt, square
 from ..ops.in_place import setitem
 from ..ops.joining import concat, split
-from ..ops.reductions import sum
-from ..ops.shapes import with_shape
-from ..ops.spatial._standardizing import Groups, rescale
+from ..ops.spatial._standardizing import Groups, rescale, running_moments
 from ..ops.spatial.normalization import _channel_view, _flat
 from .running import members
 from .summing import sum_over_ranks
 from .world import Group
 
 
+def _count(groups: Groups) -> int:
+    return math.prod(groups.view[axis] for axis in groups.axes)
+
+
+def _two_rows(x: Spec, *, groups: Groups) -> Spec:
+    return Spec((2, groups.weight_count), float32 if is_half(x.dtype) else x.dtype)
+
+
+@op(
+    infer=_two_rows,
+    kind=Kind.OPAQUE,
+    precision=Precision.KEEP,
+    samples=[Sample(floats(rows, 3, 2), groups=Groups((rows, 3, 2), (0, 2), (1,), 1e-2)) for rows in (2, 0)],
+)
+def _channel_moments(xp: Namespace, x: Array, *, groups: Groups) -> Array:
+    """Each channel's mean and biased variance, which are zeros for an empty batch."""
+    zeros = xp.zeros((2, groups.weight_count), x.dtype)
+    return xp.stack(running_moments.run([x, *zeros], {"groups": groups, "momentum": 0.0})) if x.size else zeros
+
+
+@_channel_moments.gradient("x")
+def _(dy: Tensor, x: Tensor, out: Tensor, groups: Groups) -> Tensor:
+    shares = dy / max(_count(groups), 1)
+    return rescale(x, out[0], shares[1] * 2, shares[0], groups=groups)
+
+
 def _moments(x: Tensor, groups: Groups, group: Group) -> tuple[float, Tensor, Tensor]:
     """How many values each channel has on all ranks, their mean, and their biased variance."""
-    count, channels = math.prod(groups.view[axis] for axis in groups.axes), groups.weight_count
-    values = with_shape(widened(x), groups.view)
-    near = sum(values.detach(), groups.axes) / max(count, 1)
-    offsets = values - with_shape(near, groups.weight_view)
-    first, second = (astype(sum(each, groups.axes), float64) for each in (offsets, square(offsets)))
-    near = astype(near, float64)
-    own = [constant((1,), count, float64, x.place), first + near * count, second + near * (first * 2 + near * count)]
+    count, channels = _count(groups), groups.weight_count
+    mean, variance = astype(_channel_moments(x, groups=groups), float64)
+    own = [constant((1,), count, float64, x.place), mean * count, (variance + square(mean)) * count]
     totals = sum_over_ranks(concat(own), group_id=group.id, purpose="SyncBatchNorm")
     counted, first, second = split(totals, [1, channels, channels])
     total = counted.item()
@@ -65,7 +89,10 @@ def sync_batch_norm(
     dtype = widened(running[0].detach()).dtype
     factor = astype(rsqrt(variance + groups.epsilon), dtype)
     factor = factor if weight is None else factor * weight
-    result = rescale(x, astype(mean, dtype), factor, *([] if bias is None else [bias]), groups=groups)
+    # The kernels serve a constant centre, so the mean's gradient, and what rounding it loses, go through the shift.
+    centre = astype(mean.detach(), dtype)
+    shift = astype(astype(centre, float64) - mean, dtype) * factor
+    result = rescale(x, centre, factor, shift if bias is None else shift + bias, groups=groups)
     if count == 1:
         return x + result * 0
     if count and mode.replay is None:

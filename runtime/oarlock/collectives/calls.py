@@ -49,7 +49,7 @@ def _overwrite(channel: Channel, tensor: Tensor, sync_op: bool, collective: Call
 
 
 def _fill(
-    channel: Channel, results: Sequence[Array], inputs: Sequence[Array], sync_op: bool, deal: Callable[..., None]
+    channel: Channel, results: Sequence[Array], inputs: Sequence[Array], sync_op: bool, deal: Callable[..., object]
 ) -> Task:
     """`deal` gets both lists as host arrays."""
 
