@@ -17,6 +17,7 @@ from torch import nn
 
 GPUS = torch.cuda.device_count() if workloads.ON_GPU else 0
 DEVICE = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % GPUS) if workloads.ON_GPU else torch.device("cpu")
+BUCKET_MB = int(os.environ.get("BENCHMARK_BUCKET_MB", "0")) or None
 
 
 def causal_attention(*parts: torch.Tensor) -> torch.Tensor:
@@ -45,7 +46,11 @@ KIT = models.Kit(
 def trainer(name: str) -> Callable[[], None]:
     net = models.build(name, KIT).to(DEVICE, memory_format=torch.channels_last)
     is_alone = dist.get_world_size() == 1
-    model = net if is_alone else nn.parallel.DistributedDataParallel(net, gradient_as_bucket_view=True)
+    model = (
+        net
+        if is_alone
+        else nn.parallel.DistributedDataParallel(net, gradient_as_bucket_view=True, bucket_cap_mb=BUCKET_MB)
+    )
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3, fused=True)
     data = itertools.cycle([tuple(map(as_tensor, batch)) for batch in workloads.batches(name, dist.get_rank())])
 

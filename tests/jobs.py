@@ -1,6 +1,7 @@
 """Jobs that a test watches while they run, and what they must not leave behind."""
 
 import contextlib
+import json
 import os
 import re
 import subprocess
@@ -9,7 +10,7 @@ import uuid
 
 import psutil
 
-from .support import LAUNCH
+from .support import LAUNCH, ROOT
 
 DEADLINE = 120
 
@@ -93,3 +94,14 @@ class Job:
             raise AssertionError(f"The job hangs:\n{self.output}") from None
         wait_until(lambda: not self.processes(), 20)
         return code
+
+
+CLUSTER_RANK = ROOT / "tests" / "cluster_rank.py"
+
+
+def trained_ranks(output, ranks):
+    """What each rank of cluster_rank.py has said. All must have ended with the same bits."""
+    facts = sorted(map(json.loads, re.findall(r'{"rank".*}', output)), key=lambda each: each["rank"])
+    assert [each["rank"] for each in facts] == list(range(ranks)), output
+    assert len({each["bits"] for each in facts}) == 1
+    return {key: [each[key] for each in facts] for key in facts[0]}

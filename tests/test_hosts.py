@@ -104,7 +104,7 @@ until ip link show v0 | grep -q 'state UP'; do sleep 0.02; done
 until nsenter -n -t $far ip link show v1 | grep -q 'state UP'; do sleep 0.02; done
 export FAR=$far
 "$@" < /dev/null & launcher=$!
-read _; nsenter -n -t $far ip link set v1 down
+read _ && nsenter -n -t $far ip link set v1 down
 wait $launcher
 """
 # As with ssh, the far side is not the launcher's to kill.

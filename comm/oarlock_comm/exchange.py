@@ -17,12 +17,12 @@ from mpi4py import MPI
 
 from .mpi_calls import Calls, pieces
 from .shm_loops import reduce_slice
+from .teams import team_sizes
 from .transport import AVG, SUM
 
 # Each step yields a test of whether the next may begin.
 Steps = Iterator[Callable[[], bool]]
 
-LARGEST_TEAM = 8
 _TAGS = 1 << 15  # Every MPI has so many.
 
 
@@ -31,13 +31,6 @@ class Share(NamedTuple):
 
     array: Any
     peers: Sequence[int]
-
-
-def team_sizes(peers: int) -> list[int]:
-    """Their product is `peers`. A large prime makes a large team."""
-    fitting = [size for size in range(2, peers + 1) if peers % size == 0]
-    size = max((size for size in fitting if size <= LARGEST_TEAM), default=min(fitting, default=1))
-    return [size, *team_sizes(peers // size)] if fitting else []
 
 
 def is_narrow(array: Any) -> bool:

@@ -36,7 +36,8 @@ class HostsTransport(MpiTransport):
 
     def all_reduce(self, digest: int, values: np.ndarray, reduction: int) -> None:
         if values.nbytes <= _SMALL_BYTES:
-            return super().all_reduce(digest, values, reduction)
+            super().all_reduce(digest, values, reduction)
+            return
         self.barrier(digest)
         rows = self._stage.view(values.dtype)
         for start in range(0, values.size, rows.shape[1]):

@@ -6,10 +6,7 @@ then with whoever has that part on the other hosts, and writes the result to all
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Sequence
 from fractions import Fraction
-from typing import NamedTuple
 
 import numpy as np
 from mpi4py import MPI
@@ -17,22 +14,8 @@ from mpi4py import MPI
 from . import exchange, segment
 from .exchange import Share, Steps
 from .shm_loops import reduce_slice
+from .teams import lanes_of
 from .transport import AVG, SUM
-
-
-class Lane(NamedTuple):
-    """A stretch of any array, and the one rank on each host whose part it lies in."""
-
-    start: Fraction
-    end: Fraction
-    peers: list[int]
-
-
-def lanes_of(rank: int, hosts: Sequence[Sequence[int]]) -> list[Lane]:
-    """Those that make up its part: just one, unless the hosts have unequal numbers of ranks."""
-    cuts = sorted({Fraction(k, count) for count in set(map(len, hosts)) for k in range(count + 1)})
-    lanes = (Lane(a, b, [host[int(a * len(host))] for host in hosts]) for a, b in itertools.pairwise(cuts))
-    return [lane for lane in lanes if rank in lane.peers]
 
 
 class Hosts:

@@ -53,7 +53,7 @@ class TravellingBuckets:
         """The steps must not refer to this object, which a failed pass is to free at once."""
         raise NotImplementedError
 
-    def _can_begin(self, number: int) -> bool:
+    def _can_begin(self, _number: int, /) -> bool:
         return True
 
     def begin(self, digest: int) -> None:

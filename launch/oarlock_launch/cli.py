@@ -168,6 +168,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error("--doctor checks the set-up and runs no script. Leave one of them out")
     requests = _requested_hosts(parser, options)
     program = mpiexec.find()
+    if program is None and (library := os.environ.get("MPI4PY_LIBMPI")):
+        parser.error(f"no mpiexec was found for {library}, which MPI4PY_LIBMPI names. Put that MPI's on PATH")
     if program is None:
         parser.error("no mpiexec was found beside this Python or on PATH. Install one with: pip install mpich")
     try:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 import platform
-import subprocess
 from collections.abc import Callable, Iterator
 
-from . import __version__, restarts
+from . import __version__, mpiexec, restarts
 from .cluster import Cluster, Host, Unreachable
 from .console import Console
 from .cores import requested_threads
@@ -53,13 +52,12 @@ def _checks(plan: Plan, survey: Callable[[], Cluster], console: Console) -> Iter
 
 
 def _starter(program: str) -> _Check:
-    try:
-        banner = subprocess.run([program, "--version"], capture_output=True, text=True, timeout=30).stdout
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return _PROBLEM, f"{program} does not run ({error}). Install it again: pip install --force-reinstall mpich"
-    if "HYDRA" not in banner:
-        return _PROBLEM, f"{program} is not MPICH's mpiexec. Run `pip install mpich`, or start scripts with it directly"
-    return _OK, f"MPICH's mpiexec is {program}"
+    if family := mpiexec.family(program):
+        return _OK, f"{family}'s mpiexec is {program}"
+    return _PROBLEM, (
+        f"{program} does not run, or is neither MPICH's nor Open MPI's. "
+        "Run `pip install --force-reinstall mpich`, or start scripts with it directly"
+    )
 
 
 def _cores(host: Host, threads: int) -> _Check:

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import re
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from . import processes
+from . import open_mpi, processes
 from .cluster import Cluster, command_through
 from .cores import share_of_cores, thread_settings
+
+MPICH, OPEN_MPI = "MPICH", "Open MPI"
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 _RANK_PROGRAM = os.path.join(os.path.dirname(os.path.abspath(__file__)), "rank.py")
@@ -26,11 +30,35 @@ _ORDER = re.compile(r"HYDRA_LAUNCH: (?P<program>.*) (?P<options>--control-port .
 
 
 def find() -> str | None:
-    """The mpiexec that pip installed with us, even if the environment is not activated, or else PATH's."""
+    """The mpiexec that pip installed with us, even if the environment is not activated, or else PATH's.
+
+    If MPI4PY_LIBMPI names a site's library, it is the one installed with that, or else PATH's of that family.
+    """
     user_scripts = sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user"))
-    folders = [sysconfig.get_path("scripts"), os.path.dirname(sys.executable), user_scripts, *os.get_exec_path()]
+    ours = [sysconfig.get_path("scripts"), os.path.dirname(sys.executable), user_scripts]
+    if not (library := os.environ.get("MPI4PY_LIBMPI")):
+        return next(_programs([*ours, *os.get_exec_path()]), None)
+    beside = [os.path.join(os.path.dirname(os.path.dirname(library)), "bin")] * os.path.isabs(library)
+    others = _programs([*beside, *(folder for folder in os.get_exec_path() if folder not in ours), *ours])
+    # The number in the library's name is that of its family's binary interface.
+    name = os.path.basename(os.path.realpath(library))
+    wanted = OPEN_MPI if ".40" in name else MPICH if ".12" in name else None
+    return next((program for program in others if wanted in (None, family(program))), None)
+
+
+def _programs(folders: Sequence[str]) -> Iterator[str]:
     paths = (os.path.join(folder, "mpiexec") for folder in folders)
-    return next((path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)), None)
+    return (path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK))
+
+
+@functools.cache
+def family(program: str) -> str | None:
+    """None if it is of neither, or does not run."""
+    try:
+        banner = subprocess.run([program, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=30)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return MPICH if b"HYDRA" in banner.stdout else OPEN_MPI if re.search(b"Open ?(MPI|RTE)", banner.stdout) else None
 
 
 def local_starter(program: str, ranks: int) -> list[str]:
@@ -52,7 +80,7 @@ def environment(ranks: int, threads: int | None, on_loopback: bool = True) -> di
 class Starter:
     """mpiexec at work, and the remote shell of each host.
 
-    We run those shells ourselves, to quote their words and to know which host has failed.
+    Under MPICH we run those shells ourselves, to quote their words and to know which host has failed.
     """
 
     def __init__(self, program: str, cluster: Cluster, job: dict[str, object], environment: Mapping[str, str]) -> None:
@@ -61,9 +89,16 @@ class Starter:
         self.remarks: deque[str] = deque(maxlen=_MOST_REMARKS)  # What they all printed.
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._unfinished: dict[str, bytes] = {}  # For those whose output is still open.
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self.passes_input = family(program) != OPEN_MPI  # Which closes the descriptors that it inherits.
 
-        command = local_starter(program, cluster.size)
-        if not cluster.is_local:
+        if family(program) == OPEN_MPI:
+            self._folder = open_mpi.job_folder(cluster)
+            self._environment = open_mpi.settings(cluster, self._folder.name) | dict(environment)
+            command = open_mpi.starter(program, cluster, self._environment)
+        elif cluster.is_local:
+            command = local_starter(program, cluster.size)
+        else:
             layout = ",".join(f"{host.name.rpartition('@')[2]}:{host.ranks}" for host in cluster.hosts)
             command = [program, "-launcher", "manual", "-localhost", cluster.address, "-hosts", layout]
             command += ["-n", str(cluster.size)]
@@ -112,3 +147,5 @@ class Starter:
             assert process.stdout is not None
             process.stdout.close()
         os.close(self.input)
+        if self._folder is not None:
+            self._folder.cleanup()

@@ -63,7 +63,7 @@ def _take_input(rank: int, launchers_input: int | None) -> None:
 
 def main() -> None:
     job = json.loads("".join(piece[1:] for piece in sys.argv[1:]))
-    rank = int(os.environ["PMI_RANK"])
+    rank = int(os.environ.get("OMPI_COMM_WORLD_RANK") or os.environ["PMI_RANK"])
     signal.pthread_sigmask(signal.SIG_BLOCK, processes.STOP_SIGNALS)  # A scheduler sends them to every process.
     if job["is_local"]:
         hydra.confine_listener()

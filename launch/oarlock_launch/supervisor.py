@@ -158,7 +158,7 @@ class Supervisor:
         threads = thread_settings(self._plan.threads, rank.host.cores_a_rank)
         return {
             "environment": {variable: str(value) for variable, value in settings.items()} | threads,
-            "input": None if rank.host.shell else self._starter.input,
+            "input": self._starter.input if self._starter.passes_input and not rank.host.shell else None,
             "patience": self._plan.timeout + SILENCE_MARGIN + 2 * BEAT_SECONDS,
         }
 
