@@ -51,8 +51,6 @@ class Channel:
         self.transport, self.ranks, self.rank, self.size = transport, progress.ranks, rank, len(progress.ranks)
         self._progress = progress
         self.backlog, self.mailbox = Backlog(progress), Mailbox(transport, progress, rank)
-        self.followers: tuple[int, ...] = ()
-        self._next_followers: tuple[int, ...] = ()
 
     @property
     def is_usable(self) -> bool:
@@ -81,7 +79,7 @@ class Channel:
             try:
                 try:
                     result = collective(guard.digest(signature), *args)
-                    progress.open, self.followers, self._next_followers = None, self._next_followers, ()
+                    progress.open = None
                     return result
                 except Disagreement:
                     calls = self._gather_uneven(0, pickled((signature, guard.call_site())))
@@ -93,21 +91,18 @@ class Channel:
 
     def _lead(self, calls: Sequence[tuple[Signature, str]]) -> Signature:
         """After a disagreement: the one collective that all are in who do not follow. Anything else is a mismatch."""
-        followers = tuple(position for position, (signature, _) in enumerate(calls) if signature.kind == guard.FOLLOW)
-        leaders = [position for position in range(self.size) if position not in followers]
+        leaders = [position for position, (signature, _) in enumerate(calls) if signature.kind != guard.FOLLOW]
         led, number = calls[leaders[0]][0], self._progress.number
         if any(guard.digest(calls[position][0]) != guard.digest(led) for position in leaders):
             raise guard.mismatch(number, [self.ranks[each] for each in leaders], [calls[each] for each in leaders])
-        if not followers or led.kind == guard.EXIT:
+        if len(leaders) == self.size or led.kind == guard.EXIT:
             raise guard.mismatch(number, self.ranks, calls)
-        self._next_followers = followers
         return led
 
     def follow(self) -> Signature | None:
         """The collective that the other ranks are in, or None if all of them follow.
 
-        They enter it again by themselves, so this rank's next call must be that one. After it, `followers` has the
-        positions of those who came this way.
+        They enter it again by themselves, so this rank's next call must be that one.
         """
         return cast(Signature | None, self._run(Signature(guard.FOLLOW), self.transport.barrier))
 

@@ -109,6 +109,6 @@ def test_ranks_follow_those_that_have_more_to_do():
         signature = channel.follow() if step > RANK else None
         tensor = ol.ones([step + 1]) if signature is None else ol.zeros(signature.shape)
         dist.all_reduce(tensor)
-        seen.append((tensor.tolist(), channel.followers))
+        seen.append(tensor.tolist())
     assert channel.follow() is None
-    assert seen == [([SIZE - step] * (step + 1), tuple(range(step))) for step in range(SIZE)]
+    assert seen == [[SIZE - step] * (step + 1) for step in range(SIZE)]
