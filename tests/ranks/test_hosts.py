@@ -66,7 +66,7 @@ def test_a_gradient_crosses_tcp_once_between_hosts_and_never_within_one(channel)
         totals = received_by_each_host(channel, action)
         least = 2 * size * (len(totals) - 1) / len(totals)
         assert all(least <= total + 8 < least + size / 20 for total in totals), totals
-        assert (len(totals) > 1) == (channel.transport.name == "shm+mpi")
+        assert (len(totals) > 1 and environment.wants_shared_memory()) == (channel.transport.name == "shm+mpi")
 
 
 def test_a_started_bucket_arrives_while_the_rank_does_other_things(channel, across_hosts):
