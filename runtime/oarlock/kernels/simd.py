@@ -3,6 +3,8 @@
 A vector has `+ - * /`, negation, `abs` and comparisons, also with a number, which takes the vector's type. Products
 and sums fuse. Comparisons give masks, which have `& | ~`, and vectors of integers have `& | ^ << >>`. Pointers come
 from `native.start_of`. Nothing here checks a bound.
+
+Use `abs` only in a function that is passed a vector: Numba looks it up before the first `load` has defined it.
 """
 
 from __future__ import annotations
