@@ -94,9 +94,9 @@ def test_a_stop_leaves_time_to_save(tmp_path):
         assert job.finish() == 0 and job.output.count("saved") == 2, job.output
 
 
-@pytest.mark.parametrize("transport", ["shm", "mpi"])
+@pytest.mark.parametrize("transport", ["shm", "mpi"], ids="over {}".format)  # pytest-mpi skips the bare id "mpi".
 def test_on_ranks(transport):
-    tests = ["-m", "mpi4py", "-m", "pytest", "-xq", "--with-mpi", "-p", "no:cacheprovider", "tests/ranks"]
+    tests = ["-m", "mpi4py", "-m", "pytest", "-xq", "--color=no", "--with-mpi", "-p", "no:cacheprovider", "tests/ranks"]
     job = run(
         *PLAIN, "-n", 3, sys.executable, *tests, env=SITE | {"OARLOCK_TRANSPORT": transport}, cwd=ROOT, timeout=280
     )

@@ -17,7 +17,12 @@ SHAPES = [(), (0, 3), (5,), (8192,), (8193,), (2**18 + 1,), (3, 200_001)]
 
 def test_the_environment():
     env, group = dist.ParallelEnv(), dist.init_parallel_env()
-    assert (env.rank, env.nranks) == (int(os.environ["PMI_RANK"]), int(os.environ["PMI_SIZE"])) == (RANK, SIZE)
+    starter = "PMI" if "PMI_RANK" in os.environ else "OMPI_COMM_WORLD"
+    assert (
+        (env.rank, env.nranks)
+        == (int(os.environ[f"{starter}_RANK"]), int(os.environ[f"{starter}_SIZE"]))
+        == (RANK, SIZE)
+    )
     assert group is dist.init_parallel_env() and dist.is_initialized() == (SIZE > 1)
     assert SIZE == 1 or f"transport={os.environ['OARLOCK_TRANSPORT']}" in repr(group)
 
