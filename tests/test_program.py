@@ -148,6 +148,17 @@ def test_faults_are_found_while_recording_and_feeding():
             static.Executor().run(program, feed, [y])
 
 
+def test_a_feed_is_not_wrapped_around_and_a_persistable_loss_has_a_pair():
+    with recording() as program:
+        count, x = static.data("count", [], "int32"), static.data("x", [2])
+        x.stop_gradient = False
+        (loss := x.sum()).persistable = True
+        ((value, gradient),) = static.append_backward(loss)
+    assert value is loss and static.Executor().run(program, {"count": 3}, [count, gradient]) == [3, 1]
+    with pytest.raises(ValueError, match="'count' is int32, which cannot hold"):
+        static.Executor().run(program, {"count": np.array(2**40)}, [count])
+
+
 def test_older_paths_reach_the_same_things():
     from oarlock.base.dygraph import guard
 

@@ -77,6 +77,13 @@ def test_a_function_is_saved_by_its_last_call_and_a_loaded_model_saved_again(tmp
         loaded(np.ones((1, 3), "float32"))
 
 
+def test_a_tensors_size_is_saved_as_a_plain_number(tmp_path):
+    layer, x = nn.PReLU(3), ol.to_tensor(normal(4, 3))
+    ol.jit.save(lambda x: layer(x) / x.size, tmp_path / "model", [InputSpec([None, 3])])
+    assert_close(ol.jit.load(tmp_path / "model")(x), layer(x) / 12)
+    assert (x + x.size).dtype == (x / x.size).dtype == ol.float32
+
+
 def test_what_a_file_cannot_hold_is_refused_and_nothing_is_written(tmp_path):
     with pytest.raises(RuntimeError, match=r"x.shape\[2\] is open"):
         ol.jit.save(nn.MaxPool1D(2), tmp_path / "model", [InputSpec([1, 1, None], name="x")])

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import pickle
 import random
+import threading
 import time
 import types
 
@@ -88,6 +89,33 @@ def test_python_state_is_guarded(change, monkeypatch):
     assert_same(outcome(net, net), outcome(net.forward.dygraph_function, net))
 
 
+@pytest.mark.parametrize("change", range(8))
+def test_state_that_comes_late_or_by_a_computed_name_is_guarded(change):
+    def helper(k=1):
+        return k
+
+    settings, base, table, weight = types.ModuleType("settings"), type("Base", (), {"k": 1}), {0: 1}, ol.ones([])
+    options, view, settings.k_0, weight.mark = type("Options", (base,), {})(), table.values(), 1, 1
+
+    def function(x):
+        late = getattr(settings, "late", 1) * getattr(weight, "late", 1)
+        return x * late * options.k * getattr(settings, f"k_{x.ndim}") * weight.mark * sum(view) * helper()
+
+    compiled = to_static(function)
+    assert compiled(ol.ones([])).item() == 1
+    [
+        lambda: setattr(type(options), "k", 2),
+        lambda: setattr(settings, "late", 2),
+        lambda: setattr(settings, "k_0", 2),
+        lambda: setattr(weight, "mark", 2),
+        lambda: setattr(weight, "late", 2),
+        lambda: table.update({0: 2}),
+        lambda: setattr(helper, "__defaults__", (2,)),
+        lambda: setattr(helper, "__code__", (lambda k: 2 * k).__code__),
+    ][change]()
+    assert compiled(ol.ones([])).item() == 2
+
+
 def test_only_what_is_read_causes_a_trace_and_the_cache_is_bounded():
     net, x = to_static(Scaled()), ol.ones([1, 3])
     for step in range(12):
@@ -135,7 +163,7 @@ class Effects(nn.Layer):
     def __init__(self):
         super().__init__()
         self.count, self.log, self.draws, self.state = 0, [], np.random.default_rng(0), ol.zeros([])
-        self.numbers = iter(range(9))
+        self.numbers, self.event = iter(range(9)), threading.Event()
 
     def counting(self, x):
         self.count += 1
@@ -178,6 +206,14 @@ class Effects(nn.Layer):
 
     def iterating(self, x):
         return x * next(self.numbers)
+
+    def signalling(self, x):
+        factor = 1 + self.event.is_set()
+        self.event.set()
+        return x * factor
+
+    def naming(self, x):
+        return x * ("generated" in x.name)
 
     def timing(self, x):
         return x * (time.time() > 0)
@@ -226,6 +262,8 @@ def changing(x):
     y[1:3] = x[:2]
     y.T[0].add_(x[:, 1])
     y.reshape([-1])[5] = 7
+    y[x > 1] = x[0, 0]
+    y[x[:, 0] < -1] = 0.5
     with ol.no_grad():
         scale = x.abs().max()
     return F.relu_(y * x.detach() + x).scale_(2.0).unsqueeze_(0) / scale

@@ -55,8 +55,10 @@ def encode(value: Any) -> Any:
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
         return {"float": repr(value)}
-    if value is None or isinstance(value, bool | int | float | str):
+    if value is None or isinstance(value, bool | float | str):
         return value
+    if isinstance(value, int):
+        return int(value)  # It may be of a subclass, as `x.size` is.
     for tag, kind in _RECORDS.items():
         if isinstance(value, kind):
             return {tag: {name: encode(field) for name, field in value._asdict().items()}}

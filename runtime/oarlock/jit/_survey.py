@@ -11,10 +11,12 @@ import builtins
 import collections
 import dis
 import functools
+import gc
 import io
 import os
 import random
 import sys
+import threading
 import types
 import weakref
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -31,6 +33,8 @@ from ._nests import PLAIN
 _MOST_ITEMS, _MOST_BYTES = 50_000, 1 << 20
 _LIBRARIES = {*sys.stdlib_module_names, "numpy", "numba", "oarlock", "oarlock_comm", "oarlock_launch"}
 _LOOKUPS = {"getattr", "vars", "__dict__", "attrgetter"}
+_OPAQUE = {"_contextvars", "_queue", "array", "multiprocessing", "queue"}  # Their objects change out of sight.
+_VIEWS_OF_DICTS = (types.MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
 _UNREAD_BY_CALLS = {"_state_dict_hooks", "_non_persistable_buffer_names_set", "_full_name", "_static_functions"}
 _OF_EVERY_LAYER = {"training", "forward", "_parameters", "_sub_layers", "_buffers"}
 _OF_EVERY_LAYER |= {"_forward_pre_hooks", "_forward_post_hooks"}
@@ -68,6 +72,10 @@ def _package(thing: object) -> str:
     return str(getattr(thing, "__module__", None) or "").partition(".")[0]
 
 
+def _is_library(thing: object) -> bool:
+    return isinstance(thing, types.ModuleType) and thing.__name__.partition(".")[0] in _LIBRARIES
+
+
 def _names_in(code: types.CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
@@ -91,7 +99,7 @@ class Survey:
         self.items: list[tuple[Any, Any]] = []  # A mapping and a key.
         self.attributes: list[tuple[object, str]] = []
         self.containers: list[Collection[Any]] = []  # All members count, and their order.
-        self.namespaces: list[Mapping[str, Any]] = []  # Of objects, which may gain attributes.
+        self.namespaces: list[Mapping[str, Any]] = []  # Of objects and classes, which may gain attributes.
         self.tensors: list[Tensor] = []
         self.arrays: list[np.ndarray] = []
         self.generators: list[Any] = []
@@ -106,15 +114,21 @@ class Survey:
             while self._waiting:
                 self._visit(self._waiting.pop())
             self._follow_names()
+        if not self.names.isdisjoint(("hasattr", *_LOOKUPS)):  # It can tell that these have gained an attribute.
+            owners = [owner for owner, *_ in self.by_name if isinstance(owner, types.ModuleType | Tensor)]
+            self.namespaces += [vars(owner) for owner in owners if not _is_library(owner)]
 
     def _follow_names(self) -> None:
+        computes_names = not _LOOKUPS.isdisjoint(self.names)
         for owner, namespace, left in self.by_name:
-            # A name that is computed could be any of an object's.
-            is_open = not isinstance(owner, types.ModuleType | type) and not _LOOKUPS.isdisjoint(self.names)
-            is_open = is_open and _package(type(owner)) != "logging"
-            for name in sorted(left if is_open else left & self.names):
+            names = left & self.names
+            if computes_names and not _is_library(owner) and _package(type(owner)) != "logging":
+                # Such a name could be any of an object's. Following all of a class or a module would reach too much.
+                is_code = isinstance(owner, types.ModuleType | type)
+                names |= {name for name in left if not is_code or isinstance(namespace[name], PLAIN)}
+            for name in sorted(names):
                 left.remove(name)
-                if not isinstance(owner, types.ModuleType) or owner.__name__.partition(".")[0] not in _LIBRARIES:
+                if not _is_library(owner):
                     self._watch(namespace, [name])
                 elif isinstance(namespace[name], types.ModuleType) or name in (
                     "environ",
@@ -144,6 +158,9 @@ class Survey:
         self._seen[id(thing)] = thing
         if isinstance(thing, Tensor):
             self.tensors.append(thing)
+            self.by_name.append((thing, vars(thing), set(vars(thing))))
+        elif isinstance(thing, _VIEWS_OF_DICTS):
+            self._waiting += gc.get_referents(thing)
         elif isinstance(thing, np.ndarray):
             if thing.nbytes > _MOST_BYTES or thing.dtype.hasobject:
                 raise Unrecordable("it reads a NumPy array that is too large to check on each call. Make it a tensor.")
@@ -198,14 +215,16 @@ class Survey:
         self._waiting += [sys.modules.get(name) for name in _operands(function.__code__, "IMPORT_NAME")]
         for cell in function.__closure__ or ():
             self._watch_attributes(cell, ["cell_contents"])
-        self._waiting += [function.__defaults__, function.__kwdefaults__]
+        # An editor that reloads a module replaces the code of its functions.
+        parts = ("__code__", "__defaults__", "__kwdefaults__")
+        self._watch_attributes(function, [name for name in parts if getattr(function, name)])
         self.by_name.append((function, vars(function), set(vars(function))))
 
     def _visit_class(self, kind: type) -> None:
         for base in kind.__mro__:
             if base not in self._classes and _package(base) not in _LIBRARIES:
                 self._classes.add(base)
-                members = vars(base)
+                self.namespaces.append(members := vars(base))
                 special = {name for name in members if name.startswith("__") and callable(members[name])}
                 self._watch(members, sorted((special | {"forward"} & members.keys()) - _NOT_BY_CALLS))
                 self.by_name.append((base, members, {n for n in members if not n.startswith("__") and n != "forward"}))
@@ -215,7 +234,7 @@ class Survey:
         if isinstance(thing, random.Random) or kind.__module__.startswith("numpy.random"):
             self.generators.append(thing)
             return
-        if isinstance(thing, Iterator | io.IOBase):
+        if isinstance(thing, Iterator | io.IOBase | threading.Event) or _package(kind) in _OPAQUE:
             raise Unrecordable(f"it uses a {kind.__name__}, whose state a graph cannot follow.")
         if isinstance(thing, dict | list | set | collections.deque | bytearray):
             self.containers.append(thing)

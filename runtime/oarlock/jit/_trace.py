@@ -88,6 +88,8 @@ def _record(function: Callable[..., Any], call: Any, stand_ins: Mapping[int, Ten
         (id(x), getattr(x, "_stop_gradient", None)) for x in leaves(call)
     ]:
         raise Unrecordable("it changes one of its arguments.")
+    if any(tensor._name is not None for tensor in stand_ins.values()):  # A name is made when it is first asked for.
+        raise Unrecordable("it uses the name of an argument, which is not part of the signature.")
     for leaf in leaves(returned):
         if not isinstance(leaf, (Tensor, *PLAIN)):
             raise Unrecordable(f"it returns a {type(leaf).__name__}. Return tensors in lists, tuples or dicts.")

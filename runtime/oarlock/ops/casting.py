@@ -103,6 +103,8 @@ def as_number(value: object) -> Number | None:
     """The Python number that `value` is, if it is one. NumPy's scalars count."""
     if isinstance(value, np.generic):
         value = value.item()
+    elif isinstance(value, int) and type(value) not in (int, bool):  # NumPy would take `x.size` for an int64.
+        value = int(value)
     return value if isinstance(value, int | float) else None
 
 

@@ -14,7 +14,7 @@ import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeGuard
 
 import numpy as np
 
@@ -30,6 +30,7 @@ from ..core.tensor import Tensor, as_array, attached, require_tensor, wrap
 from .casting import astype, clone
 from .indexing import Key, _locate, _setitem, as_values_for, put, split_index
 from .keywords import keywords
+from .logic import _where
 from .shapes import _expand, with_shape
 from .views import _write_view
 
@@ -139,8 +140,11 @@ def _wake_views(base: Tensor) -> None:
 
 def setitem(x: Tensor, index: object, value: object) -> None:
     _check_writable(x, "Assignment")
-    tensors, key = split_index(x, index)
     values = as_values_for(x, value)
+    if mode.recorder is not None and _is_mask_of(x, index) and not values._data.shape:
+        _record_masked_write(x, index, values)
+        return
+    tensors, key = split_index(x, index)
     # Assignment drops these axes, so the gradient must not have them.
     while values._data.shape and is_always(values._data.shape[0], 1):
         values = with_shape(values, values._data.shape[1:])
@@ -151,6 +155,17 @@ def setitem(x: Tensor, index: object, value: object) -> None:
     if values._version is not None and values._version is x._version:
         values = wrap(values._data.copy())  # Not every library minds an overlap.
     _write(x, *_locate(x._data, [tensor._data for tensor in tensors], key), values, history, [value])
+
+
+def _is_mask_of(x: Tensor, index: object) -> TypeGuard[Tensor]:
+    return isinstance(index, Tensor) and index.dtype == bool and index.ndim > 0 and x.shape[: index.ndim] == index.shape
+
+
+@without_autocast
+def _record_masked_write(x: Tensor, mask: Tensor, value: Tensor) -> None:
+    """`x[mask] = value` without the mask's positions, whose number a graph cannot know."""
+    mask = with_shape(mask, (*mask.shape, *[1] * (x.ndim - mask.ndim)))
+    mode.recorder.write(x, _where(mask, value, x))
 
 
 @without_autocast

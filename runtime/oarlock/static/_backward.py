@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..core.tensor import Tensor
+from ..core.tensor import Tensor, require_tensor
 from ._program import default_main_program
 
 Tensors = Tensor | Sequence[Tensor]
@@ -27,7 +27,7 @@ def append_backward(
     program = default_main_program()
     holders = program._recorder.holders
     if parameter_list is None:
-        wanted = [tensor for tensor in holders.values() if tensor.persistable]
+        wanted = [tensor for tensor in (*holders.values(), require_tensor(loss, "The loss")) if tensor.persistable]
     else:
         wanted = [
             holders[program._value(each, "parameter_list")] if isinstance(each, str) else each

@@ -25,7 +25,10 @@ def _fed(value: Value, given: object, place: Place) -> Array:
     except (TypeError, ValueError) as error:
         raise type(error)(f"The input {value.name!r} cannot be fed this. {error}") from None
     is_exact = is_floating(array.dtype) == is_floating(value.dtype) and (value.dtype == bool) == (array.dtype == bool)
-    return array.astype(value.dtype, copy=False) if is_exact else array
+    fed = array.astype(value.dtype, copy=False) if is_exact else array
+    if fed is not array and not is_floating(value.dtype) and (fed != array).any():
+        raise ValueError(f"The input {value.name!r} is {value.dtype}, which cannot hold the values that it was fed.")
+    return fed
 
 
 class _Run:
