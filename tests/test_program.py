@@ -154,7 +154,8 @@ def test_a_feed_is_not_wrapped_around_and_a_persistable_loss_has_a_pair():
         x.stop_gradient = False
         (loss := x.sum()).persistable = True
         ((value, gradient),) = static.append_backward(loss)
-    assert value is loss and static.Executor().run(program, {"count": 3}, [count, gradient]) == [3, 1]
+    assert value.is_same(loss) and program.global_block().ops[2].result(0).is_same(loss) and not value.is_same(x)
+    assert static.Executor().run(program, {"count": 3}, [count, gradient]) == [3, 1]
     with pytest.raises(ValueError, match="'count' is int32, which cannot hold"):
         static.Executor().run(program, {"count": np.array(2**40)}, [count])
 

@@ -61,14 +61,37 @@ def test_a_damaged_file_is_refused(complaint, tmp_path):
     DAMAGE[complaint](document)
     (tmp_path / "model.json").write_text(json.dumps(document))
     shutil.copy(STORED / "0.1-program.safetensors", tmp_path / "model.safetensors")
-    with pytest.raises(ValueError, match=complaint):
-        ol.jit.load(tmp_path / "model")(ol.ones([2, 1, 4, 4]))
+    for wrapped in (lambda layer: layer, ol.jit.to_static):
+        with pytest.raises(ValueError, match=complaint):
+            wrapped(ol.jit.load(tmp_path / "model"))(ol.ones([2, 1, 4, 4]))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_loaded_model_is_compiled_and_saved_as_part_of_another(tmp_path):
+    def outcome(model, rows):
+        ol.seed(1)
+        y = model.train()(ol.to_tensor(normal(rows, 3)))
+        y.square().sum().backward()
+        return [y, *model.state_dict().values(), *(p.grad for p in model.parameters() if p.trainable)]
+
+    def tuned():
+        ol.seed(0)
+        return nn.Sequential(ol.jit.load(tmp_path / "body"), nn.Linear(4, 2))
+
+    body = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1D(4), nn.Dropout(0.3))
+    ol.jit.save(body, tmp_path / "body", [InputSpec([None, 3])])
+    ol.jit.save(tuned(), tmp_path / "whole", [InputSpec([None, 3])])
+    for model in (ol.jit.to_static(tuned()), ol.jit.load(tmp_path / "whole")):
+        plain = tuned()
+        for rows in (5, 2, 5):
+            for got, wanted in zip(outcome(model, rows), outcome(plain, rows), strict=True):
+                assert_close(got, wanted, 1e-3)
 
 
 def test_a_function_is_saved_by_its_last_call_and_a_loaded_model_saved_again(tmp_path):
     model, x = mlp(3, 2), ol.to_tensor(normal(4, 3))
     compiled = ol.jit.to_static(lambda x, scale: model(x) * scale + ol.to_tensor([1.0, 2.0]))
-    expected = compiled(x, 3)
+    expected = [compiled(x, 3), compiled(x[:2], 4), compiled(x, 3)][-1]
     ol.jit.save(compiled, tmp_path / "first")
     ol.jit.save(ol.jit.load(tmp_path / "first"), tmp_path / "second")
     loaded = ol.jit.load(tmp_path / "second")

@@ -13,10 +13,14 @@ import numpy as np
 
 from .. import _files
 from .._files._calls import NoSuchFile
-from ..core.ir import Graph
+from ..core.ir import Graph, Value, replay
+from ..core.lengths import is_open
+from ..core.mode import changed_mode, mode
+from ..core.place import as_place
 from ..core.tensor import Tensor, require_tensor
 from ..nn import Layer
 from ..nn._parameter import Parameter
+from ..static._binding import bind, solve
 from ..static._run_program import OpenPlan
 from ._attributes import require
 from ._checks import verify
@@ -43,9 +47,30 @@ class _VerifiedPlan(OpenPlan):
         verify(graph, [tensor._data for tensor in inputs])
         return graph
 
+    def traced(self, inputs: list[Tensor]) -> list[Tensor]:
+        """Adds its calls to the trace of a model that it is part of."""
+        place = inputs[0].place if inputs else as_place(None)
+        specs = {value: tensor._spec() for value, tensor in zip(self.graph.inputs, inputs, strict=True)}
+        lengths = solve(specs, self.conditions)
+        with changed_mode(conditions=None):  # The shape rules run again once the lengths are known.
+            graph = bind(self.graph, lengths, place)
+        # Only `save` traces with open axes, and what it writes is verified when that is loaded.
+        if not any(is_open(*spec.shape) for spec in specs.values()):
+            xp = place._namespace
+            with changed_mode(recorder=None, refusals=None, conditions=None):
+                verify(graph, [xp.zeros(*x._spec()) if isinstance(x._data, Value) else x._data for x in inputs])
+        with changed_mode(autocast=None):
+            outputs = replay(graph, inputs)
+        count = len(outputs) - len(self.written)
+        for position, new in zip(self.written, outputs[count:], strict=True):
+            inputs[position].set_value(new)
+        return outputs[:count]
+
 
 class TranslatedLayer(Layer):
     """What `load` returns. It starts in eval mode, and has the saved layer's parameters under their old keys."""
+
+    _unwatched = ("_description", "_plans", "_programs")  # What they say never changes, so no trace needs a guard.
 
     def __init__(self, document: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
         super().__init__()
@@ -56,7 +81,7 @@ class TranslatedLayer(Layer):
             self._add(key, entry, Tensor(arrays[key]) if twin is None else twin[0][twin[1]])
         tensors = self._tensors()
         self._programs = {name: read_program(self._description[name], tensors) for name in {"eval", *self._description}}
-        self._plans: dict[str, OpenPlan] = {}
+        self._plans: dict[str, _VerifiedPlan] = {}
         self.eval()
 
     def _add(self, key: str, entry: Mapping[str, Any], tensor: Tensor) -> None:
@@ -81,7 +106,7 @@ class TranslatedLayer(Layer):
         """A copy reads its programs again, since ops and compiled code are not to be copied."""
         return vars(self) | {"_programs": {}, "_plans": {}}
 
-    def _program(self) -> tuple[Stored, OpenPlan]:
+    def _program(self) -> tuple[Stored, _VerifiedPlan]:
         name = "train" if self.training and "train" in self._description else "eval"
         if name not in self._programs:
             self._programs[name] = read_program(self._description[name], self._tensors())
@@ -100,7 +125,8 @@ class TranslatedLayer(Layer):
         given += [named[name] for name in names[len(given) :]]
         tensors = [Tensor(x) if isinstance(x, np.ndarray) else require_tensor(x, "A loaded model") for x in given]
         weights = [registry[name] for registry, name in map(self._homes.__getitem__, stored.keys)]
-        return filled(stored.results, plan(tensors + weights))
+        run = plan if mode.refusals is None else plan.traced
+        return filled(stored.results, run(tensors + weights))
 
 
 def load(path: str | os.PathLike[str]) -> TranslatedLayer:

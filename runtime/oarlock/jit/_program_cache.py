@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..core.dtypes import is_floating
 from ..core.graph import Spec
@@ -30,9 +30,10 @@ class Runnable(NamedTuple):
 class Traced:
     """One trace, with its compiled plan and its Programs."""
 
-    def __init__(self, trace: Trace, guards: Guards, plan: Plan, signature: Hashable) -> None:
+    def __init__(self, trace: Trace, guards: Guards, plan: Plan, signature: Hashable, example: Any) -> None:
         self._trace, self._guards, self._signature = trace, guards, signature
         self._plan = plan
+        self._example = example  # The call's args and kwargs, with InputSpecs for its tensors.
         self._is_lowered = prim.enabled
 
     @property

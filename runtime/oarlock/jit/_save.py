@@ -91,8 +91,8 @@ def _in_mode(layer: Layer | None, training: bool) -> Iterator[None]:
 def _example_call(compiled: object, input_spec: Sequence[Any] | None) -> Any:
     specs = as_specs(input_spec)
     if specs is None and isinstance(compiled, StaticFunction):
-        if compiled._specs is None and compiled._example is not None:
-            return compiled._example
+        if compiled._specs is None and (last := compiled.program_cache._last) is not None:
+            return last._example
         specs = compiled._specs
     if specs is None:
         raise ValueError("jit.save needs to know the inputs. Pass input_spec=[InputSpec([None, ...]), ...].")

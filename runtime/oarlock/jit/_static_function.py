@@ -54,7 +54,6 @@ class StaticFunction:
         owner = getattr(function, "__self__", None)
         self._layer = owner if isinstance(owner, Layer) else None
         self._training = True
-        self._example: Any = None  # The call that was traced last, with InputSpecs for its tensors.
         self._new_signatures = 0  # In a row.
         self._has_warned = False
 
@@ -173,8 +172,8 @@ class StaticFunction:
         tracked = [mode.grad_enabled and not x._stop_gradient and id(x) not in cut for x in tensors + recorded.captured]
         open_call = map_leaves(lambda leaf: repr(specs[id(leaf)]) if id(leaf) in specs else leaf, (args, kwargs))
         plan = Plan(recorded.graph, recorded.written, tracked, saves=self._training)
-        entry.add(traced := Traced(recorded, guards, plan, (outline(open_call, [], []), settings)))
-        self._example = as_specs([args, kwargs])
+        signature = outline(open_call, [], []), settings
+        entry.add(traced := Traced(recorded, guards, plan, signature, as_specs([args, kwargs])))
         return traced
 
     def _run_eagerly(self, entry: Entry, error: Exception | None, args: Any, kwargs: Any) -> Any:

@@ -1,8 +1,8 @@
 """Finds the Python state that a function can read, without running it.
 
 It starts from the function and follows the names in its code: through globals, closures, classes and the attributes of
-objects, and into each function that it meets on the way. So it finds more than one call reads, and never less, short
-of state that libraries keep to themselves.
+objects, and into each function that it meets on the way. So it finds more than one call reads. It misses state
+that libraries keep to themselves, and what is reached by `eval` or through a library's registry.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ import threading
 import types
 import weakref
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -34,7 +34,7 @@ _MOST_ITEMS, _MOST_BYTES = 50_000, 1 << 20
 _LIBRARIES = {*sys.stdlib_module_names, "numpy", "numba", "oarlock", "oarlock_comm", "oarlock_launch"}
 _LOOKUPS = {"getattr", "vars", "__dict__", "attrgetter"}
 _OPAQUE = {"_contextvars", "_queue", "array", "multiprocessing", "queue"}  # Their objects change out of sight.
-_VIEWS_OF_DICTS = (types.MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
+_VIEWS_OF_DICTS: tuple[type, ...] = (types.MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
 _UNREAD_BY_CALLS = {"_state_dict_hooks", "_non_persistable_buffer_names_set", "_full_name", "_static_functions"}
 _OF_EVERY_LAYER = {"training", "forward", "_parameters", "_sub_layers", "_buffers"}
 _OF_EVERY_LAYER |= {"_forward_pre_hooks", "_forward_post_hooks"}
@@ -72,7 +72,7 @@ def _package(thing: object) -> str:
     return str(getattr(thing, "__module__", None) or "").partition(".")[0]
 
 
-def _is_library(thing: object) -> bool:
+def _is_library(thing: object) -> TypeGuard[types.ModuleType]:
     return isinstance(thing, types.ModuleType) and thing.__name__.partition(".")[0] in _LIBRARIES
 
 
@@ -253,7 +253,7 @@ class Survey:
         # A library's code is not searched for names, so all that it may read counts.
         bases = [base for base in kind.__mro__ if base not in Layer.__mro__]
         is_library_read = isinstance(thing, Collection) or any(_package(base) == "oarlock" for base in bases)
-        keys = set(members) - _UNREAD_BY_CALLS
+        keys = set(members).difference(_UNREAD_BY_CALLS, getattr(kind, "_unwatched", ()))
         certain = keys if is_library_read else keys & _OF_EVERY_LAYER if isinstance(thing, Layer) else set()
         self._watch(members, sorted(certain))
         self.by_name.append((thing, members, keys - certain))

@@ -141,7 +141,7 @@ def _wake_views(base: Tensor) -> None:
 def setitem(x: Tensor, index: object, value: object) -> None:
     _check_writable(x, "Assignment")
     values = as_values_for(x, value)
-    if mode.recorder is not None and _is_mask_of(x, index) and not values._data.shape:
+    if mode.recorder is not None and _is_mask_for(index, x) and not values._data.shape:
         _record_masked_write(x, index, values)
         return
     tensors, key = split_index(x, index)
@@ -157,7 +157,7 @@ def setitem(x: Tensor, index: object, value: object) -> None:
     _write(x, *_locate(x._data, [tensor._data for tensor in tensors], key), values, history, [value])
 
 
-def _is_mask_of(x: Tensor, index: object) -> TypeGuard[Tensor]:
+def _is_mask_for(index: object, x: Tensor) -> TypeGuard[Tensor]:
     return isinstance(index, Tensor) and index.dtype == bool and index.ndim > 0 and x.shape[: index.ndim] == index.shape
 
 

@@ -171,6 +171,7 @@ add_methods(
         "copy_": filling.copy_,
         "detach_": idioms.detach_,
         "element_size": lambda x: x.dtype.itemsize,
+        "is_same": lambda x, other: x._data is other._data,  # How scripts find a value among a Program's.
         "exponential_": filling.exponential_,
         "fill_": filling.fill_,
         "fill_diagonal_": filling.fill_diagonal_,
