@@ -101,3 +101,19 @@ def test_converting_keeps_the_parameters_and_takes_a_group():
 def test_a_rank_that_skips_it_is_reported():
     with pytest.raises(dist.CollectiveMismatch, match=r"SyncBatchNorm .*test_sync_batch_norm.py"):
         nn.SyncBatchNorm(2)(ol.ones([2, 2])) if RANK else dist.barrier()
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_recomputed_first_layer_that_an_empty_rank_never_replays(is_nested):
+    counts, alone = COUNTS["empty"], nn.Sequential(nn.BatchNorm1D(4), nn.Tanh(), nn.BatchNorm1D(4))
+    replica, batch = ol.DataParallel(synchronised(alone), find_unused_parameters=True), ol.to_tensor(normal(4, 4))
+    first, bend, last = replica._layers
+
+    def block(x):
+        return bend(recompute(first, x) if is_nested else first(x))
+
+    alone[1](alone[0](batch)).exp().mean().backward()
+    alone(batch).exp().mean().backward()
+    for forward in (block, lambda x: last(block(x))):
+        dist.scale_loss(recompute(forward, batch[own_rows(counts)]).exp().mean(), weight=counts[RANK]).backward()
+    assert_same_gradients(replica, alone, 1e-4)

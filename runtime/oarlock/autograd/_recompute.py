@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -20,6 +20,11 @@ from ..core.op import Op
 from ..core.op_node import OpNode, refuse_overwritten
 from ..core.random import get_rng_state, set_rng_state
 from ..core.tensor import Tensor, wrap
+
+_OTHER_OPS = (
+    "A block under recompute ran other ops in backward than in forward. Between the two, keep its "
+    "train() or eval() mode, its stop_gradient flags and whatever else steers it as they are."
+)
 
 
 class _Forgotten(dict[str, Any]):
@@ -63,6 +68,21 @@ class _Block:
         self._draws = get_rng_state() if keeps_draws else None
         self._scopes, self._autocast = mode.scopes, mode.autocast
         self._started_at = tick()
+        self._received: list[Any] = []
+
+    def run(self, first_call: Callable[[], Any]) -> Any:
+        """What other ranks send is kept. A rank that no gradient reaches never replays, so none can be asked again."""
+        outer = mode.remember
+
+        def keep(collective: Callable[[], Any]) -> Any:
+            self._received.append(collective() if outer is None else outer(collective))
+            return self._received[-1]
+
+        mode.remember = keep
+        try:
+            return first_call()
+        finally:
+            mode.remember = outer
 
     def forget(self, outputs: object) -> None:
         if any(tensor._version and tensor._version.written_at > self._started_at for tensor in self._inputs):
@@ -82,6 +102,7 @@ class _Block:
         started_at = tick()
         check = functools.partial(self._check_inputs, started_at)
         inner_mode = {"grad_enabled": True, "replay": check, "scopes": self._scopes, "autocast": self._autocast}
+        inner_mode["remember"] = functools.partial(_recall, iter(self._received))
         outer_mode = {key: getattr(mode, key) for key in inner_mode}
         outer_draws = None if self._draws is None else get_rng_state()
         vars(mode).update(inner_mode)
@@ -94,10 +115,7 @@ class _Block:
             if outer_draws is not None:
                 set_rng_state(outer_draws)
         if _outline(twins) != self._outline:
-            raise RuntimeError(
-                "A block under recompute ran other ops in backward than in forward. Between the two, keep its "
-                "train() or eval() mode, its stop_gradient flags and whatever else steers it as they are."
-            )
+            raise RuntimeError(_OTHER_OPS)
         for twin, reference in zip(twins, self._holders, strict=True):
             holder = reference()
             if holder is not None and twin.saved is not None:
@@ -109,6 +127,12 @@ class _Block:
         for tensor in inputs:
             if tensor._version and tensor._version.written_at < replayed_at:
                 refuse_overwritten(tensor, self._ended_at, "a recomputed block", f"input to {op.name}")
+
+
+def _recall(received: Iterator[Any], _collective: object) -> Any:
+    if (result := next(received, None)) is None:
+        raise RuntimeError(_OTHER_OPS)
+    return result
 
 
 def _bare(saved: Tensor) -> Tensor:
@@ -141,7 +165,7 @@ def recompute(
     if not mode.grad_enabled or mode.recorder is not None:
         return function(*args, **kwargs)
     block = _Block(function, args, kwargs, preserve_rng_state)
-    outputs = function(*args, **kwargs)
+    outputs = block.run(lambda: function(*args, **kwargs))
     block.forget(outputs)
     return outputs
 

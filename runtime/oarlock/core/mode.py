@@ -36,6 +36,8 @@ class _Mode(threading.local):
         self.autocast: Callable[[Op, Sequence[Tensor]], Sequence[Tensor]] | None = None
         # Set while `recompute` runs a forward again, which must leave no trace. It is shown each op's inputs.
         self.replay: Callable[[Op, Sequence[Tensor]], None] | None = None
+        # Under `recompute`, a collective runs through this, which keeps its small result for the replay.
+        self.remember: Callable[[Callable[[], Any]], Any] | None = None
         # For a node that starts to generate its gradients: whether it must keep what it saved.
         self.retains_graph = True
         # Every graph node made now is stamped with these.
