@@ -108,6 +108,12 @@ def test_roots_in_a_subgroup_are_ranks_of_the_job_and_it_can_be_destroyed():
         dist.barrier(group)
 
 
+def test_new_groups_backend_and_timeout():
+    assert [dist.new_group(backend=name).nranks for name in (dist.get_backend(), "gloo")] == [SIZE, SIZE]
+    with pytest.raises(ValueError, match="timedelta, not 30"):
+        dist.new_group(timeout=30)
+
+
 @several_ranks
 def test_the_group_of_all_comes_back():
     dist.destroy_process_group()

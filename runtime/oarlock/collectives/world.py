@@ -113,8 +113,10 @@ def new_group(
     ranks: Sequence[int] | None = None, backend: str | None = None, timeout: datetime.timedelta | None = None
 ) -> Group:
     """A group of some ranks, with a sequence of collectives of its own. Every rank of the job must call it."""
-    if backend not in (None, "mpi"):
+    if backend is not None and str(backend).lower() not in ("mpi", "gloo"):  # The second is Paddle's name on CPUs.
         raise ValueError(f"oarlock has no backend {backend!r}. Leave it out: the transport is chosen by itself.")
+    if timeout is not None and not (isinstance(timeout, datetime.timedelta) and timeout.total_seconds() > 0):
+        raise ValueError(f"new_group's timeout is a positive datetime.timedelta, not {timeout!r}.")
     world = resolve(None, "new_group")
     members = world.ranks if ranks is None else sorted(map(operator.index, ranks))
     if not members or len(set(members)) < len(members) or not set(members) <= set(world.ranks):
