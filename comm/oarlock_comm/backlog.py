@@ -57,9 +57,14 @@ class Backlog:
         self._thread: threading.Thread | None = None
 
     @property
+    def is_here(self) -> bool:
+        """Whether the caller is the thread that does its work."""
+        return self._thread is threading.current_thread()
+
+    @property
     def is_elsewhere(self) -> bool:
         """Whether it has work, and the caller is not the one doing it."""
-        return self._progress.pending > 0 and self._thread is not threading.current_thread()
+        return self._progress.pending > 0 and not self.is_here
 
     def start(self, work: Callable[[], object]) -> Task:
         task = Task(self)
@@ -116,7 +121,7 @@ class Backlog:
 
     def drain(self) -> None:
         """Wait for all that has been started. The background's own calls have their turn already."""
-        if self.tasks and self._thread is not threading.current_thread():
+        if self.tasks and not self.is_here:
             with self._lock:
                 tasks = list(self.tasks)
             for task in tasks:

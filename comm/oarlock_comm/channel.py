@@ -62,13 +62,21 @@ class Channel:
         if self._progress.open is not None and not self.backlog.is_elsewhere:
             self._progress.require_free()
 
+    def require_outside_join(self, kind: str, peer: int | None = None) -> None:
+        """Refuse a collective, or a message to or from `peer`, that a rank which has run out would not hear of."""
+        if (joined := Channel.joined) is None or (joined is self and peer is None):
+            return
+        needed = self.ranks if peer is None else (self.ranks[self.rank], self.ranks[peer])
+        if len(set(joined.ranks).intersection(needed)) > 1:
+            raise RuntimeError(
+                f"{kind}{' on another group' * (peer is None)} cannot run inside model.join(), where a rank that has "
+                "run out of batches would never come to it. Move it after the block."
+            )
+
     def _run(self, signature: Signature, collective: Callable[..., _Result], *args: Any) -> _Result:
         self.require_usable()
-        if (joined := Channel.joined) and joined is not self and len(set(joined.ranks) & set(self.ranks)) > 1:
-            raise RuntimeError(
-                f"{signature.kind} on another group cannot run inside model.join(), where a rank that has run out of "
-                "batches would never come to it. Move it after the block."
-            )
+        if Channel.joined and not self.backlog.is_here:  # A background call was checked where it was started.
+            self.require_outside_join(signature.kind)
         progress = self._progress
         if self.backlog.tasks:
             self.backlog.drain()

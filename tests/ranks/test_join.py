@@ -206,6 +206,30 @@ def test_another_group_and_a_sharded_optimizer_are_refused_at_once():
 
 
 @several_ranks
+def test_messages_and_local_sgd_are_refused_at_once():
+    (model, optimizer), value, peer = trainee(), ol.ones([1]), (RANK + 1) % SIZE
+    with model.join(optimizer):
+        for call, argument in ((dist.send, value), (dist.irecv, value), (dist.recv_object_list, [])):
+            with pytest.raises(RuntimeError, match=r"cannot run inside model.join"):
+                call(argument, peer)
+    local = dist.LocalSGD(model, optimizer, every=16)
+    for member in (local, optimizer):
+        with pytest.raises(RuntimeError, match="cannot serve LocalSGD"), model.join(member):
+            pytest.fail("The block must not start.")
+
+
+@several_ranks
+def test_a_background_call_on_another_group_is_judged_where_it_starts():
+    (model, optimizer), group, total = trainee(), dist.new_group(), ol.ones([1])
+    tasks = [dist.all_reduce(total, group=group, sync_op=False) for _ in range(20)]
+    with model.join(optimizer):
+        with pytest.raises(RuntimeError, match=r"another group cannot run inside model.join"):
+            dist.all_reduce(total, dist.ReduceOp.MAX, group, sync_op=False)
+        assert all(task.wait() for task in tasks)
+    assert_close(total / float(SIZE**20), [1])
+
+
+@several_ranks
 def test_an_exception_leaves_at_once_and_the_others_are_told():
     model, optimizer = trainee()
     with pytest.raises(dist.CollectiveMismatch):

@@ -29,7 +29,7 @@ from .running import (
     position_of,
     reduction_of,
     require_list,
-    run,
+    run_collective,
     staged,
     to_write,
 )
@@ -45,7 +45,7 @@ def _overwrite(channel: Channel, tensor: Tensor, sync_op: bool, collective: Call
         with staged([array], keeps_values=True) as (host,):
             return collective(host, *args)
 
-    return run(channel.backlog, sync_op, work)
+    return run_collective(channel, sync_op, work)
 
 
 def _fill(
@@ -57,7 +57,7 @@ def _fill(
         with staged(results) as hosts:
             deal(hosts, list(map(on_host, inputs)))
 
-    return run(channel.backlog, sync_op, work)
+    return run_collective(channel, sync_op, work)
 
 
 def _refill(tensor_list: list[Tensor], tensors: list[Tensor], task: Task) -> Task:

@@ -20,7 +20,7 @@ def send(tensor: Tensor, dst: int = 0, group: Group | None = None, sync_op: bool
     group = members(group, "send", sync_op)
     if (channel := group._channel) is None:
         return DONE
-    peer = position_of(dst, "dst", group, "send")
+    peer = _peer(dst, None, "dst", group, "send")
     task = channel.mailbox.send(tensor.numpy(), peer)
     return DONE if sync_op else task
 
@@ -31,7 +31,7 @@ def recv(tensor: Tensor, src: int = 0, group: Group | None = None, sync_op: bool
     group = members(group, "recv", sync_op)
     if (channel := group._channel) is None:
         return DONE
-    peer, array = position_of(src, "src", group, "recv"), to_write(tensor)
+    peer, array = _peer(src, None, "src", group, "recv"), to_write(tensor)
 
     def work() -> None:
         with staged([array]) as (host,):
@@ -75,9 +75,11 @@ def batch_isend_irecv(p2p_op_list: Sequence[P2POp]) -> list[Task]:
 
 def _peer(rank: int | None, position: int | None, role: str, group: Group, caller: str) -> int:
     if position is None:
-        return position_of(rank or 0, role, group, caller)
-    if rank is not None or position not in range(group.nranks):
+        position = position_of(rank, role, group, caller)
+    elif rank is not None or position not in range(group.nranks):
         raise ValueError(f"{caller} takes either {role}, or {role}_in_group from 0 to {group.nranks - 1}.")
+    assert group._channel is not None
+    group._channel.require_outside_join(caller, position)
     return position
 
 
@@ -89,7 +91,7 @@ def send_object_list(
         raise TypeError(f"send_object_list takes a list, not {type(object_list).__name__}. Pass [obj].")
     group = members(group, "send_object_list")
     if (channel := group._channel) is not None:
-        peer = _peer(dst, dst_in_group, "dst", group, "send_object_list")
+        peer = _peer(0 if dst is None and dst_in_group is None else dst, dst_in_group, "dst", group, "send_object_list")
         channel.mailbox.send(pickled(object_list), peer, is_pickle=True)
 
 
@@ -100,5 +102,5 @@ def recv_object_list(
     require_list(object_list, "recv_object_list")
     group = members(group, "recv_object_list")
     if (channel := group._channel) is not None:
-        peer = _peer(src, src_in_group, "src", group, "recv_object_list")
+        peer = _peer(0 if src is None and src_in_group is None else src, src_in_group, "src", group, "recv_object_list")
         object_list[:] = pickle.loads(channel.mailbox.receive(None, peer).data)

@@ -11,6 +11,7 @@ import numpy as np
 
 from oarlock_comm import transport
 from oarlock_comm.backlog import DONE, Backlog, Task
+from oarlock_comm.channel import Channel
 
 from ..core.mode import require_unrecorded, require_untraced
 from ..core.place import Array, place_of
@@ -48,8 +49,8 @@ def members(group: Group | None, caller: str, sync_op: bool = True) -> Group:
     return group
 
 
-def position_of(rank: int, role: str, group: Group, caller: str) -> int:
-    if rank not in group.ranks:
+def position_of(rank: int | None, role: str, group: Group, caller: str) -> int:
+    if rank is None or rank not in group.ranks:
         raise ValueError(f"{caller} got {role}={rank!r}, which is not one of the ranks {group.ranks}.")
     return group.ranks.index(rank)
 
@@ -99,6 +100,12 @@ def staged(arrays: Sequence[Array], keeps_values: bool = False) -> Iterator[list
     for array, host in zip(arrays, hosts, strict=True):
         if host is not array:
             array[...] = place_of(array)._namespace.asarray(host)
+
+
+def run_collective(channel: Channel, sync_op: bool, work: Callable[[], object]) -> Task:
+    if not sync_op:
+        channel.require_outside_join("A background collective")
+    return run(channel.backlog, sync_op, work)
 
 
 def run(backlog: Backlog | None, sync_op: bool, work: Callable[[], object]) -> Task:

@@ -92,6 +92,11 @@ def _require_servable(group: Group, block: _Block) -> None:
             "join cannot serve a sharded optimizer, whose every step needs every rank. Leave it unsharded, or give "
             "all ranks the same number of batches, as DistributedBatchSampler does."
         )
+    if any(reducer.is_under_local_sgd and not reducer.syncs for reducer in block.reducers):
+        raise RuntimeError(
+            "join cannot serve LocalSGD: it ends with one rank's weights, so the others' steps would be lost. Give "
+            "all ranks the same number of batches, as DistributedBatchSampler does."
+        )
 
 
 def _hand_over(group: Group, block: _Block, progress: tuple[int, int]) -> None:

@@ -77,8 +77,8 @@ class LocalSGD:
             "Pass the same arguments on every rank.",
         )
         sync_params_buffers(self._model, group, group.ranks[0])
-        if isinstance(model, DataParallel) and model.group and set(model.group.ranks) == set(group.ranks):
-            model.grad_need_sync = False
+        if isinstance(model, DataParallel) and model._reducer and set(model._reducer._channel.ranks) == {*group.ranks}:
+            model.grad_need_sync, model._reducer.is_under_local_sgd = False, True
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("A LocalSGD belongs to its job, so it cannot be copied. Copy its state_dict().")

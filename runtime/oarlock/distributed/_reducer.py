@@ -60,6 +60,7 @@ class Reducer:
         self.model, self._channel, self.allow_unused = model, group._channel, allow_unused
         self.order = (group.id, next(group._wrappers))
         self.syncs = True
+        self.is_under_local_sgd = False  # Which has turned `syncs` off for good.
         self.name = f"DataParallel {self.order[1]}"
         self.updates = 0
         self.attendance: Attendance | None = None  # Inside `join`.
