@@ -13,7 +13,8 @@ import oarlock.distributed as dist
 
 from ..checkpoint_support import Holder, bits_of_run, train, trainer
 from ..stored_run import STORED, expected, stored_run
-from .support import RANK, SIZE, several_ranks
+from ..support import mlp
+from .support import RANK, SIZE, rows, several_ranks
 
 
 @pytest.fixture
@@ -42,6 +43,29 @@ def test_each_rank_gets_back_its_own_state_and_random_numbers(folder):
     second = wrapped(1) | {"own": Holder()}
     assert dist.Checkpointer(folder, **second).restore() == 2
     assert go_on(second) == unbroken
+
+
+@pytest.mark.filterwarnings("ignore:oarlock is running as a single process")
+def test_gradients_that_a_scaler_has_widened_stay_so(folder):
+    def start():
+        model = mlp(4, 8, 2)
+        optimizer = ol.optimizer.Momentum(0.1, parameters=model.parameters())
+        model, optimizer = ol.amp.decorate(model, optimizer, level="O2", dtype="float16")
+        return {"model": ol.DataParallel(model), "optimizer": optimizer, "scaler": ol.amp.GradScaler(True, 64.0)}
+
+    def step(model, optimizer, scaler):
+        for seed in range(2):
+            scaler.scale(model(rows(RANK, 4, seed).astype("float16")).square().mean()).backward()
+        scaler.minimize(optimizer)
+        gradients = [parameter.grad.tolist() for parameter in model.parameters()]
+        optimizer.clear_grad()
+        return gradients
+
+    first, second = start(), start()
+    step(**first)
+    dist.Checkpointer(folder, **first).save(1)
+    dist.Checkpointer(folder, **second).restore()
+    assert step(**second) == step(**first)
 
 
 @pytest.mark.filterwarnings("ignore:oarlock is running as a single process")

@@ -12,16 +12,19 @@ from typing import Any
 
 import numpy as np
 
+from ...core.dtypes import float32, is_half
 from ...core.place import CPU, moved
 from ...core.tensor import Tensor
 
-# `values` has for each parameter None, 0 or an array. `local` lists those that the ranks have yet to average.
+# `values` has for each parameter None, 0 or an array. `local` lists those that the ranks have yet to average,
+# and `widened`, if present, those of 16-bit parameters that a GradScaler has moved to float32 for good.
 State = dict[str, list[Any]]
 
 
 def gradients_of(parameters: Sequence[Tensor]) -> State:
     leaves = [parameter._leaf for parameter in parameters]
-    return {
+    widened = [k for k, leaf in enumerate(leaves) if leaf is not None and leaf.outputs[0][1] != parameters[k].dtype]
+    return ({"widened": widened} if widened else {}) | {
         "values": [
             None if leaf is None or not leaf.exists else moved(leaf.value(), CPU) if leaf.filled else 0
             for leaf in leaves
@@ -32,7 +35,8 @@ def gradients_of(parameters: Sequence[Tensor]) -> State:
 
 def averaged(states: Sequence[State]) -> State:
     """For another number of ranks: what the next reduction would have made of the ranks' own."""
-    return {"values": list(map(_mean, zip(*(state["values"] for state in states), strict=True))), "local": []}
+    means = list(map(_mean, zip(*(state["values"] for state in states), strict=True)))
+    return states[0] | {"values": means, "local": []}
 
 
 def _mean(values: Sequence[Any]) -> Any:
@@ -48,6 +52,9 @@ def set_gradients(parameters: Sequence[Tensor], state: State, name: str) -> None
         if shapes:
             warnings.warn(f"{name} has other parameters now, so its saved gradients are left out.", stacklevel=4)
         return
+    for parameter in (parameters[index] for index in state.get("widened", ())):
+        if is_half(parameter.dtype):
+            parameter._own_leaf().convert(parameter.place, float32)
     for index, (parameter, value) in enumerate(zip(parameters, values, strict=True)):
         if value is None:
             parameter.clear_gradient(False)
