@@ -3,7 +3,7 @@ BIN := .venv/bin
 PEERS := .venv-peers
 OPEN_MPI := .venv-openmpi
 
-.PHONY: demo test test-openmpi test-paddle record-paddle lint bench bench-network clean
+.PHONY: demo test test-all test-openmpi test-paddle record-paddle lint bench bench-network clean
 
 demo: .venv/.installed
 	$(BIN)/launch --nproc 2 examples/digits.py
@@ -11,6 +11,9 @@ demo: .venv/.installed
 # Hundreds of processes start, and without bytecode each would compile the package again.
 test: .venv/.installed-dev
 	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n 2 --dist worksteal
+
+test-all:
+	TESTS=all $(MAKE) test
 
 test-openmpi: .venv/.installed-dev $(OPEN_MPI)/.installed
 	OPEN_MPI=$(abspath $(OPEN_MPI)) $(BIN)/python -m pytest tests/test_open_mpi.py

@@ -18,6 +18,8 @@ from oarlock_launch import mpiexec
 
 ROOT = Path(__file__).resolve().parent.parent
 LAUNCH = str(Path(sys.executable).with_name("launch"))
+# `make test` samples the matrices of jobs, and `make test-all` runs them whole.
+IS_EXHAUSTIVE = os.environ.get("TESTS") == "all"
 PRELUDE = """
 import os, signal, sys, time
 import numpy as np

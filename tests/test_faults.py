@@ -1,11 +1,10 @@
 """The fault matrix. Each job must end promptly, non-zero, with the right rank named and nothing left behind.
 
 By default the cases are a sample with each fault in each phase, and with each fault and each phase on both
-victims and both layouts. FAULT_MATRIX=full runs every combination.
+victims and both layouts. `make test-all` runs every combination.
 """
 
 import itertools
-import os
 import re
 import sys
 import time
@@ -17,6 +16,7 @@ import pytest
 from oarlock_launch import mpiexec
 
 from .jobs import Job, fake_hosts
+from .support import IS_EXHAUSTIVE
 
 SCRIPT = Path(__file__).with_name("faulty_rank.py")
 MPIEXEC = mpiexec.find()
@@ -35,7 +35,7 @@ LAYOUTS = ("one host", "two hosts")
 
 
 def cases(phases, turn=0):
-    if os.environ.get("FAULT_MATRIX") == "full":
+    if IS_EXHAUSTIVE:
         return list(itertools.product(phases, (0, 1), LAYOUTS))
     places = list(itertools.product((0, 1), LAYOUTS))
     return [(phase, *places[(turn + index) % len(places)]) for index, phase in enumerate(phases)]

@@ -10,12 +10,13 @@ import pytest
 import oarlock as ol
 
 from .cupy_names import missing_from_cupy, names_in_source
-from .support import LAUNCH, ROOT, run, run_rank_tests, write_script
+from .support import IS_EXHAUSTIVE, LAUNCH, ROOT, run, run_rank_tests, write_script
 
 STAND_IN = {"PYTHONPATH": os.pathsep.join([str(ROOT / "tests/stand_in"), *filter(None, [os.getenv("PYTHONPATH")])])}
 SUITES = ["test_ops.py", "conformance", "differential", "test_places.py", "test_amp.py", "test_py_layer.py"]
-SUITES += ["test_program.py", "test_checkpoint_state.py"]
+SUITES += ["test_program.py", "test_saved_programs.py", "test_checkpoint_state.py"]
 BUCKETS_ONLY = ["-k", "hidden_graphs or test_data_parallel and not widths1"]
+OTHER_SUBJECTS = "test_collectives or test_unused or test_loss_scaling or test_checkpoint.py or test_compiled"
 
 pytestmark = pytest.mark.timeout(1800)
 
@@ -47,7 +48,8 @@ def test_suite(gpu, suite):
 
 @pytest.mark.parametrize("transport", ["shm", "mpi"])
 def test_the_rank_tests_through_pinned_buffers(gpu, transport):
-    run_rank_tests(2, transport, ["--place", "gpu", *(BUCKETS_ONLY if gpu and transport == "mpi" else ())], gpu)
+    sample = BUCKETS_ONLY if transport == "mpi" else ["-k", f"{BUCKETS_ONLY[1]} or {OTHER_SUBJECTS}"]
+    run_rank_tests(2, transport, ["--place", "gpu", *(sample if gpu and not IS_EXHAUSTIVE else ())], gpu)
 
 
 def test_the_rank_tests_through_an_mpi_that_takes_gpu_memory():
