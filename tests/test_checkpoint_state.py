@@ -215,3 +215,11 @@ def test_the_stored_checkpoint_of_two_ranks_resumes_on_one(tmp_path):
     assert run["scaler"].state_dict()["incr_count"] == 7
     assert [index for batch in run["loader"] for index in batch[0].tolist()] == expected["rest on one rank"]
     assert [np.random.rand(), random.random()] == expected["draws"][0]
+
+
+def test_the_stored_gradients_of_two_ranks_in_mid_accumulation_resume_as_their_mean(tmp_path):
+    model = nn.Linear(2, 1)
+    optimizer = ol.optimizer.SGD(0.5, parameters=model.parameters())
+    folder = shutil.copytree(STORED.with_name("0.1-mid-accumulation"), tmp_path / "run")
+    assert dist.Checkpointer(folder, model=model, optimizer=optimizer).restore() == 1
+    assert model.weight.grad.tolist() == [[2], [4]] and model.bias.grad.tolist() == [1]
