@@ -15,6 +15,7 @@ import numpy as np
 from ..core.dtypes import bool_, float32
 from ..core.graph import Shape
 from ..core.ir import Value
+from ..core.layout import order_of_result
 from ..core.memory import empty
 from ..kernels.arithmetic import copy_into
 from ..kernels.epilogues import JOB_OFFSET, array_in
@@ -115,7 +116,7 @@ class _Plan:
     def __init__(self, loop: Loop, arrays: Sequence[np.ndarray]) -> None:
         self._shape, self._totals = loop.shape, loop.totals
         steps = [_steps(array, len(loop.shape)) for array in arrays]
-        order = self._order(steps)
+        order = order_of_result(self._shape, steps)
         self.rooms = [_Room.of(loop.shape, order, value.dtype) for value in loop.outputs[: len(loop.lanes)]]
         self.copies: list[tuple[int, _Room]] = []  # The inputs that the routine cannot read as they lie.
         lengths, by_axis = self._merged(order, steps)
@@ -171,15 +172,6 @@ class _Plan:
         self.words, self.tasks = np.array(words, np.int64), math.prod(grid)
         # As an epilogue it needs rows of this length, or of any if that is 0.
         self.columns = None if outer or self.copies or self.sums else 0 if is_flat else columns
-
-    def _order(self, steps: list[list[int]]) -> list[int]:
-        """As in the first input that is not broadcast."""
-        order = list(range(len(self._shape)))
-        varying = [axis for axis in order if self._shape[axis] > 1]
-        if leader := next((own for own in steps if all(own[axis] for axis in varying)), None):
-            for place, axis in zip(varying, sorted(varying, key=lambda axis: -abs(leader[axis])), strict=True):
-                order[place] = axis
-        return order
 
     def _kept(self, total: Total, order: list[int]) -> _Room:
         return _Room.of(tuple(1 if axis in total.axes else n for axis, n in enumerate(self._shape)), order, float32)

@@ -28,6 +28,20 @@ def row_major_strides(shape: Sequence[int]) -> list[int]:
     return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
 
 
+def memory_order(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
+    """The axes from the outermost in memory to the innermost. One that takes no steps keeps its place."""
+    order, varying = list(range(len(shape))), [axis for axis, n in enumerate(shape) if n > 1 and strides[axis]]
+    for place, axis in zip(varying, sorted(varying, key=lambda axis: -abs(strides[axis])), strict=True):
+        order[place] = axis
+    return order
+
+
+def order_of_result(shape: Sequence[int], operands: Sequence[Sequence[int]]) -> list[int]:
+    """That of the first operand, given by its strides, that is not broadcast. Row-major if all are."""
+    whole = (own for own in operands if all(stride or n <= 1 for n, stride in zip(shape, own, strict=True)))
+    return memory_order(shape, next(whole, [0] * len(shape)))
+
+
 def can_view(shape: Sequence[int], strides: Sequence[int], new_shape: Sequence[int]) -> bool:
     """Whether such memory can be shown in `new_shape`: each gap in it must fall between two of the new axes."""
     axes = [(length, stride) for length, stride in zip(shape, strides, strict=True) if length != 1]

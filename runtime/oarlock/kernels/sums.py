@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.graph import Shape
+from ..core.layout import memory_order
 from .channels import Sweep, summed, sweep_of
 from .memory import empty
 
@@ -27,9 +28,7 @@ class _Plan(NamedTuple):
 @functools.lru_cache(1024)
 def _orders(shape: Shape, strides: Shape) -> tuple[Shape, Shape]:
     """The axes from the outermost in memory to the innermost, and the transposition that undoes that one."""
-    order, varying = list(range(len(shape))), [axis for axis, n in enumerate(shape) if n > 1 and strides[axis]]
-    for place, axis in zip(varying, sorted(varying, key=lambda axis: -abs(strides[axis])), strict=True):
-        order[place] = axis
+    order = memory_order(shape, strides)
     return tuple(order), tuple(map(order.index, range(len(order))))
 
 

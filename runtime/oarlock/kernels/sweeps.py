@@ -18,6 +18,7 @@ from numpy import ndarray
 from oarlock_comm.jit import c_function, compiled, inlined, linked
 
 from ..core.graph import Shape
+from ..core.layout import order_of_result
 from . import memory
 from .native import address, call_address, data_of, on_stack, pointer
 from .packing import pack
@@ -79,11 +80,7 @@ def _plan(*shapes_and_strides: Shape) -> _Plan | None:
         + [0 if length == 1 else stride // 4 for length, stride in zip(own, steps, strict=True)]
         for own, steps in zip(shapes, strides, strict=True)
     ]
-    order = list(range(len(shape)))
-    varying = [axis for axis in order if shape[axis] > 1]
-    if leader := next((own for own in operands if all(own[axis] for axis in varying)), None):
-        for place, axis in zip(varying, sorted(varying, key=lambda axis: -abs(leader[axis])), strict=True):
-            order[place] = axis
+    order = order_of_result(shape, operands)
     stored = [shape[axis] for axis in order]
     lengths, steps = merged_axes(stored, [tuple(own[axis] for own in operands) for axis in order])
     if len(lengths) > 3:
