@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 
 import oarlock as ol
@@ -16,6 +18,10 @@ def pytest_configure(config):
         _gpu._session.checks_at_once = True  # The suites expect a bad label to raise at once.
         if hasattr(place._namespace, "IS_STAND_IN"):  # It runs no CUDA.
             _gpu._session.kernels = {name: place._kernels[name] for name in ("linear", "matmul")}
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Each full collection would walk the thousands of tests.
 
 
 def pytest_ignore_collect(collection_path, config):

@@ -30,9 +30,12 @@ rank = dist.get_rank()
 """
 
 
-def run(*command, timeout=90, env=None, **options):
-    """Run a command to its end, which must come before the deadline."""
-    return subprocess.run(
+def run(*command, timeout=90, env=None, shows_compiling=False, **options):
+    """Run a command to its end, which must come before the deadline.
+
+    Whether it says that it is compiling depends on the tests before it, so that line is dropped unless asked for.
+    """
+    job = subprocess.run(
         [str(word) for word in command],
         capture_output=True,
         text=True,
@@ -40,6 +43,9 @@ def run(*command, timeout=90, env=None, **options):
         env=os.environ | (env or {}),
         **options,
     )
+    if not shows_compiling:
+        job.stderr = re.sub(r".*oarlock: compiling kernels.*\n", "", job.stderr)
+    return job
 
 
 def plain_starter(*hosts):

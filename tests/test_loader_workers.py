@@ -401,7 +401,7 @@ def test_a_dead_worker_ends_the_job_with_its_name(tmp_path):
     script = write_script(tmp_path, TRAINING)
     job = run(LAUNCH, "--nproc", 2, script, env={"DIE": "1"})
     assert job.returncode == 1
-    (line,) = [line for line in job.stderr.splitlines() if "RuntimeError: DataLoader worker" in line]
+    (line,) = [line for line in job.stderr.splitlines() if "] RuntimeError: DataLoader worker" in line]
     assert "rank 1" in line and "worker 2" in line and "SIGSEGV" in line
     processes = lambda: psutil.process_iter(["cmdline"])  # noqa: E731
     wait_until(lambda: not any(str(script) in "".join(each.info["cmdline"] or []) for each in processes()))

@@ -33,7 +33,8 @@ def start(tmp_path):
     (tmp_path / "oarlock_parts.py").write_text(PARTS.format(2))
 
     def start(**settings):
-        job = run(sys.executable, "-B", tmp_path / "program.py", env={"NUMBA_CACHE_DIR": str(tmp_path)} | settings)
+        settings = {"NUMBA_CACHE_DIR": str(tmp_path)} | settings
+        job = run(sys.executable, "-B", tmp_path / "program.py", env=settings, shows_compiling=True)
         assert job.returncode == 0, job.stderr
         return job
 

@@ -23,13 +23,13 @@ class _Writer:
     def __init__(self, constants: Mapping[Value, Array]) -> None:
         self._constants = constants
         self._numbers: dict[Value, int] = {}
-        self._namespace: dict[str, Any] = {"Pending": Pending, "empty": np.empty, "play": play}
+        self._globals: dict[str, Any] = {"Pending": Pending, "empty": np.empty, "play": play}
         self._lines: list[str] = []
         self._indent = " " * 4
 
     def bound(self, thing: Any) -> str:
-        name = f"g{len(self._namespace)}"
-        self._namespace[name] = thing
+        name = f"g{len(self._globals)}"
+        self._globals[name] = thing
         return name
 
     def name(self, value: Value | None) -> str:
@@ -109,8 +109,8 @@ class _Writer:
         self.line("if not is_played:")
 
     def function(self, head: str) -> Any:
-        exec(compile(f"def run({head}):\n{''.join(self._lines)}", "<compiled program>", "exec"), self._namespace)
-        return self._namespace.pop("run")
+        exec(compile(f"def run({head}):\n{''.join(self._lines)}", "<compiled program>", "exec"), self._globals)
+        return self._globals.pop("run")
 
 
 def forward_function(
