@@ -9,8 +9,9 @@ demo: .venv/.installed
 	$(BIN)/launch --nproc 2 examples/digits.py
 
 # Hundreds of processes start, and without bytecode each would compile the package again.
+# Many tests wait for a timeout, so there is a worker more than two cores need.
 test: .venv/.installed-dev
-	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n 2 --dist worksteal
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -n 3 --dist worksteal
 
 test-all:
 	TESTS=all $(MAKE) test
