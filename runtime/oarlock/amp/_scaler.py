@@ -153,12 +153,15 @@ class GradScaler:
         return [], [(parameter, parameter.grad) for parameter in reached]
 
     def is_enable(self) -> bool:
+        """Whether it scales at all."""
         return self._enable
 
     def is_use_dynamic_loss_scaling(self) -> bool:
+        """Whether `update` adapts the scale."""
         return self._is_dynamic
 
     def get_init_loss_scaling(self) -> float:
+        """The scale that it started from."""
         return self._settings["init_loss_scaling"]
 
     def set_init_loss_scaling(self, new_init_loss_scaling: float) -> None:
@@ -167,27 +170,35 @@ class GradScaler:
         self._factor = float(np.float32(new_init_loss_scaling))
 
     def get_incr_ratio(self) -> float:
+        """The factor by which the scale grows."""
         return self._settings["incr_ratio"]
 
     def set_incr_ratio(self, new_incr_ratio: float) -> None:
+        """Change the factor by which the scale grows."""
         self._set("incr_ratio", new_incr_ratio)
 
     def get_decr_ratio(self) -> float:
+        """The factor by which the scale shrinks."""
         return self._settings["decr_ratio"]
 
     def set_decr_ratio(self, new_decr_ratio: float) -> None:
+        """Change the factor by which the scale shrinks."""
         self._set("decr_ratio", new_decr_ratio)
 
     def get_incr_every_n_steps(self) -> int:
+        """After how many finite steps in a row the scale grows."""
         return self._settings["incr_every_n_steps"]
 
     def set_incr_every_n_steps(self, new_incr_every_n_steps: int) -> None:
+        """Change after how many finite steps in a row the scale grows."""
         self._set("incr_every_n_steps", new_incr_every_n_steps)
 
     def get_decr_every_n_nan_or_inf(self) -> int:
+        """After how many overflows in a row the scale shrinks."""
         return self._settings["decr_every_n_nan_or_inf"]
 
     def set_decr_every_n_nan_or_inf(self, new_decr_every_n_nan_or_inf: int) -> None:
+        """Change after how many overflows in a row the scale shrinks."""
         self._set("decr_every_n_nan_or_inf", new_decr_every_n_nan_or_inf)
 
     def _set(self, name: str, value: float) -> None:
@@ -206,6 +217,7 @@ class GradScaler:
         }
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Load what `state_dict` gave."""
         if not self._enable:
             return
         if missing := sorted(set(self.state_dict()) - set(state_dict)):

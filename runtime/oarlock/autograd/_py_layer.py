@@ -27,10 +27,12 @@ class PyLayerContext:
         self._saved = tensors
 
     def saved_tensor(self) -> tuple[Any, ...]:
+        """What `save_for_backward` was given."""
         return self._saved
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
+        """`saved_tensor()`, by PyTorch's name."""
         return self._saved
 
     def mark_non_differentiable(self, *args: Tensor) -> None:
@@ -54,14 +56,17 @@ class PyLayer:
 
     @staticmethod
     def forward(ctx: Any, *args: Any, **kwargs: Any) -> Any:
+        """Compute the outputs. Nothing that it does is recorded."""
         raise NotImplementedError("This PyLayer has no forward. Define it as a static method: forward(ctx, ...).")
 
     @staticmethod
     def backward(ctx: Any, *args: Any) -> Any:
+        """Take a gradient for each output, and return one for each tensor among the inputs."""
         raise NotImplementedError("This PyLayer has no backward. Define it as a static method: backward(ctx, ...).")
 
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
+        """Run `forward`, so that gradients later go through `backward`."""
         arguments = [group for value in (*args, *kwargs.values()) if (group := list(tensors_in(value)))]
         inputs = [tensor for group in arguments for tensor in group]
         is_tracked = mode.grad_enabled and not all(tensor._stop_gradient for tensor in inputs)

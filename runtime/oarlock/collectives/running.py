@@ -20,6 +20,8 @@ from .world import Group, resolve
 
 
 class ReduceOp(enum.IntEnum):
+    """How a reduction combines the ranks' values."""
+
     SUM = transport.SUM
     MAX = transport.MAX
     MIN = transport.MIN

@@ -28,6 +28,7 @@ class Group:
         self._is_destroyed = False
 
     def is_member(self) -> bool:
+        """Whether this process is in the group."""
         return self._channel is not None
 
     def get_group_rank(self, rank: int) -> int:

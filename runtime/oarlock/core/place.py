@@ -51,12 +51,15 @@ class Place:
         """Wait for the work that has been queued here."""
 
     def is_cpu_place(self) -> bool:
+        """Whether this is the CPU."""
         return self._device == "cpu"
 
     def is_gpu_place(self) -> bool:
+        """Whether this is a GPU."""
         return self._device.startswith("gpu")
 
     def is_xpu_place(self) -> bool:
+        """Whether this is an XPU."""
         return self._device.startswith("xpu")
 
     def __eq__(self, other: object) -> bool:

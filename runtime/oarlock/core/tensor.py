@@ -44,18 +44,22 @@ class Tensor:
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements, as a NumPy dtype."""
         return self._data.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self._data.shape)
 
     @property
     def place(self) -> Place:
+        """Where the values are kept."""
         return place_of(self._data)
 
     @property
     def name(self) -> str:
+        """The name that was assigned, or else a generated one."""
         if self._name is None:
             self.name = names.generate("generated_tensor")
         return self._name  # type: ignore[return-value]
@@ -72,6 +76,7 @@ class Tensor:
         return 0 if self._version is None else self._version.count
 
     def dim(self) -> int:
+        """The number of axes."""
         return self.ndim
 
     def __len__(self) -> int:

@@ -106,6 +106,7 @@ class CUDAPlace(Place):
         self._require()
 
     def gpu_device_id(self) -> int:
+        """The number of the GPU."""
         return self._id
 
     get_device_id = gpu_device_id

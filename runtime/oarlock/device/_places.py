@@ -31,6 +31,7 @@ class XPUPlace(Place):
 
 
 def get_available_device() -> list[str]:
+    """The names of the places that `set_device` can choose."""
     return available_places()
 
 
@@ -45,14 +46,17 @@ def is_compiled_with_cuda() -> bool:
 
 
 def is_compiled_with_xpu() -> bool:
+    """Always false."""
     return False
 
 
 def is_compiled_with_rocm() -> bool:
+    """Always false."""
     return False
 
 
 def is_compiled_with_custom_device(device_type: str) -> bool:  # noqa: ARG001  The answer is the same for all.
+    """Always false."""
     return False
 
 

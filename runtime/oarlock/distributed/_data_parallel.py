@@ -77,6 +77,7 @@ class DataParallel(Layer):
 
     @property
     def find_unused_parameters(self) -> bool:
+        """Whether the use of parameters may differ between ranks and steps. It may be changed, on all ranks alike."""
         return self._find_unused_parameters
 
     @find_unused_parameters.setter

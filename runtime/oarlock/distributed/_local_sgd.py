@@ -97,12 +97,15 @@ class LocalSGD:
         self._count_step()
 
     def clear_grad(self, set_to_zero: bool = True) -> None:
+        """The optimizer's `clear_grad`."""
         self._optimizer.clear_grad(set_to_zero)
 
     def get_lr(self) -> float:
+        """The optimizer's `get_lr`."""
         return self._optimizer.get_lr()
 
     def set_lr(self, value: float) -> None:
+        """The optimizer's `set_lr`."""
         self._optimizer.set_lr(value)
 
     @property

@@ -237,6 +237,7 @@ class DistributedBatchSampler(BatchSampler):
         return self.num_samples * self.nranks
 
     def set_epoch(self, epoch: int) -> None:
+        """Choose the next pass's shuffle. Without this call, each pass moves on to the next epoch's."""
         self.epoch = epoch
 
     def __iter__(self) -> Iterator[list[int]]:

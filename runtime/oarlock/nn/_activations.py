@@ -20,6 +20,8 @@ class _Activation(Stateless):
 
 
 class ReLU(_Activation):
+    """max(x, 0)."""
+
     def __init__(self, name: str | None = None) -> None:
         super().__init__(activations.relu, _name=name)
 
@@ -57,6 +59,8 @@ class _TakingInput(_Activation):
 
 
 class GLU(_TakingInput):
+    """Halves `axis`, and multiplies the first half by the sigmoid of the second."""
+
     dim = alias_of("_axis")
 
     @keywords(dim="axis")
@@ -65,6 +69,8 @@ class GLU(_TakingInput):
 
 
 class Hardshrink(_TakingInput):
+    """`x`, and 0 where it is nearer to 0 than the threshold."""
+
     lambd = alias_of("_threshold")
 
     @keywords(lambd="threshold")
@@ -73,6 +79,8 @@ class Hardshrink(_TakingInput):
 
 
 class Softshrink(_TakingInput):
+    """`x`, moved towards 0 by the threshold, but not past it."""
+
     lambd = alias_of("_threshold")
 
     @keywords(lambd="threshold")
@@ -81,16 +89,22 @@ class Softshrink(_TakingInput):
 
 
 class Tanhshrink(_Activation):
+    """x - tanh(x)."""
+
     def __init__(self, name: str | None = None) -> None:
         super().__init__(activations.tanhshrink, _name=name)
 
 
 class ThresholdedReLU(_Activation):
+    """`x` above the threshold, and `value` elsewhere."""
+
     def __init__(self, threshold: float = 1.0, value: float = 0.0, name: str | None = None) -> None:
         super().__init__(rectifiers.thresholded_relu, _threshold=threshold, _value=value, _name=name)
 
 
 class Hardsigmoid(Stateless):
+    """x / 6 + 0.5, limited to the range from 0 to 1."""
+
     def __init__(self, name: str | None = None) -> None:
         super().__init__(rectifiers.hardsigmoid, name=name)
 
@@ -104,90 +118,126 @@ class _AlongAxis(Stateless):
 
 
 class Softmax(_AlongAxis):
+    """exp(x), scaled to sum to 1 along `axis`."""
+
     def __init__(self, axis: int = -1, name: str | None = None) -> None:
         super().__init__(activations.softmax, _axis=axis, _name=name)
 
 
 class LogSoftmax(_AlongAxis):
+    """The logarithm of `Softmax`, without overflow."""
+
     def __init__(self, axis: int = -1, name: str | None = None) -> None:
         super().__init__(activations.log_softmax, _axis=axis, _name=name)
 
 
 class ReLU6(_Activation):
+    """`x`, limited to the range from 0 to 6."""
+
     def __init__(self, name: str | None = None) -> None:
         super().__init__(rectifiers.relu6, _name=name)
 
 
 class LeakyReLU(_Activation):
+    """`x`, times the slope where it is negative."""
+
     def __init__(self, negative_slope: float = 0.01, name: str | None = None) -> None:
         super().__init__(rectifiers.leaky_relu, _negative_slope=negative_slope, _name=name)
 
 
 class ELU(_Activation):
+    """`x` above 0, and alpha * (exp(x) - 1) elsewhere."""
+
     def __init__(self, alpha: float = 1.0, name: str | None = None) -> None:
         super().__init__(rectifiers.elu, _alpha=alpha, _name=name)
 
 
 class SELU(_Activation):
+    """`ELU`, times `scale`."""
+
     def __init__(self, scale: float = SELU_SCALE, alpha: float = SELU_ALPHA, name: str | None = None) -> None:
         super().__init__(rectifiers.selu, _scale=scale, _alpha=alpha, _name=name)
 
 
 class CELU(_Activation):
+    """`x` above 0, and alpha * (exp(x / alpha) - 1) elsewhere."""
+
     def __init__(self, alpha: float = 1.0, name: str | None = None) -> None:
         super().__init__(rectifiers.celu, _alpha=alpha, _name=name)
 
 
 class Hardtanh(_Activation):
+    """`x`, limited to the range from `min` to `max`."""
+
     def __init__(self, min: float = -1.0, max: float = 1.0, name: str | None = None) -> None:
         super().__init__(rectifiers.hardtanh, _min=min, _max=max, _name=name)
 
 
 class Hardswish(_Activation):
+    """x * relu6(x + 3) / 6."""
+
     def __init__(self, name: str | None = None) -> None:
         super().__init__(rectifiers.hardswish, _name=name)
 
 
 class GELU(_Activation):
+    """x times the normal distribution function, or with `approximate` its tanh form."""
+
     def __init__(self, approximate: bool | str = False, name: str | None = None) -> None:
         super().__init__(activations.gelu, _approximate=approximate, _name=name)
 
 
 class Silu(_Activation):
+    """x * sigmoid(x)."""
+
     def __init__(self, inplace: bool = False, name: str | None = None) -> None:
         super().__init__(activations.silu, _inplace=inplace, _name=name)
 
 
 class Swish(_Activation):
+    """x * sigmoid(x), as `Silu`."""
+
     def __init__(self, name: str | None = None) -> None:
         super().__init__(activations.swish, _name=name)
 
 
 class Mish(_Activation):
+    """x * tanh(softplus(x))."""
+
     def __init__(self, name: str | None = None) -> None:
         super().__init__(activations.mish, _name=name)
 
 
 class Sigmoid(_Activation):
+    """1 / (1 + exp(-x))."""
+
     def __init__(self, name: str | None = None) -> None:
         super().__init__(activations.sigmoid, name=name)
 
 
 class LogSigmoid(_Activation):
+    """log(sigmoid(x)), without overflow."""
+
     def __init__(self, name: str | None = None) -> None:
         super().__init__(activations.log_sigmoid, _name=name)
 
 
 class Tanh(_Activation):
+    """The hyperbolic tangent."""
+
     def __init__(self, name: str | None = None) -> None:
         super().__init__(elementwise.tanh, _name=rectifiers.as_name(name))
 
 
 class Softplus(_Activation):
+    """log(1 + exp(beta * x)) / beta, and `x` itself where beta * x passes the threshold."""
+
     def __init__(self, beta: float = 1, threshold: float = 20, name: str | None = None) -> None:
         super().__init__(activations.softplus, _beta=beta, _threshold=threshold, _name=name)
 
 
 class Softsign(_Activation):
+    """x / (1 + abs(x))."""
+
     def __init__(self, name: str | None = None) -> None:
         super().__init__(activations.softsign, _name=name)

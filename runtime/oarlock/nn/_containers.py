@@ -92,17 +92,21 @@ class LayerList(_List):
 
     @keywords(module="sublayer")
     def append(self, sublayer: Layer) -> Any:
+        """Add a layer at the end, and return the list."""
         return self._append(sublayer)
 
     @keywords(modules="sublayers")
     def extend(self, sublayers: Iterable[Layer]) -> Any:
+        """Add layers at the end, and return the list."""
         return self._extend(sublayers)
 
     @keywords(module="sublayer")
     def insert(self, index: int, sublayer: Layer) -> None:
+        """Add a layer before position `index`. Those after it are numbered anew."""
         self._insert(index, sublayer)
 
     def pop(self, key: int | slice) -> Any:
+        """Remove the layer at a position, and return it."""
         item = self[key]
         del self[key]
         return item
@@ -128,9 +132,11 @@ class ParameterList(_List):
         self._extend(() if parameters is None else parameters)
 
     def append(self, parameter: Parameter) -> Any:
+        """Add a parameter at the end, and return the list."""
         return self._append(parameter)
 
     def extend(self, parameters: Iterable[Parameter]) -> Any:
+        """Add parameters at the end, and return the list."""
         return self._extend(parameters)
 
     def __setitem__(self, index: int, item: Any) -> None:
@@ -179,12 +185,15 @@ class Sequential(_List):
             del self._items[index if isinstance(index, str) else self._name_at(index)]
 
     def append(self, module: Layer) -> Any:
+        """Add a layer at the end, and return the sequence."""
         return self._append(module)
 
     def extend(self, sequential: Iterable[Layer]) -> Any:
+        """Add layers at the end, and return the sequence."""
         return self._extend(sequential)
 
     def insert(self, index: int, module: Layer) -> Sequential:
+        """Add a layer before position `index`. That needs layers that are numbered, not named."""
         if not all(name.isdecimal() for name in self._items):
             raise ValueError("insert numbers the layers anew, and these have names. Build a new Sequential.")
         self._insert(index, module)
@@ -213,18 +222,23 @@ class _Dict(_Container):
         return key in self._items
 
     def keys(self) -> KeysView[str]:
+        """The names, in the order of adding."""
         return self._items.keys()
 
     def values(self) -> ValuesView[Any]:
+        """The members, in the order of adding."""
         return self._items.values()
 
     def items(self) -> ItemsView[str, Any]:
+        """The pairs of a name and its member."""
         return self._items.items()
 
     def pop(self, key: str) -> Any:
+        """Remove the member of this name, and return it."""
         return self._items.pop(key)
 
     def clear(self) -> None:
+        """Remove all members."""
         self._items.clear()
 
     def _update(self, items: Any) -> None:
@@ -242,6 +256,7 @@ class LayerDict(_Dict):
 
     @keywords(modules="sublayers")
     def update(self, sublayers: Any) -> None:
+        """Add or replace layers, from a mapping or from pairs."""
         self._update(sublayers)
 
 
@@ -255,4 +270,5 @@ class ParameterDict(_Dict):
         self._update(() if parameters is None else parameters)
 
     def update(self, parameters: Any) -> None:
+        """Add or replace parameters, from a mapping or from pairs."""
         self._update(parameters)

@@ -52,6 +52,7 @@ class Layer(Members):
         self.training = True
 
     def full_name(self) -> str:
+        """The generated name, such as "linear_0", with which its parameters' names begin."""
         return self._full_name
 
     def create_parameter(
@@ -79,6 +80,7 @@ class Layer(Members):
     # Calling
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        """What the layer computes. Define it, and call the layer itself, so that hooks run."""
         raise NotImplementedError(f"{type(self).__name__} has no forward method. Define one.")
 
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
@@ -111,6 +113,7 @@ class Layer(Members):
     register_forward_hook = register_forward_post_hook
 
     def train(self: _Layer, mode: bool = True) -> _Layer:
+        """Switch on dropout and the like, here and in all sublayers, as they are at first."""
         if not isinstance(mode, bool):
             raise ValueError(f"train takes True or False, not {mode!r}.")
         return self._set_training(mode)
@@ -132,13 +135,16 @@ class Layer(Members):
         return self
 
     def clear_gradients(self, set_to_zero: bool = True) -> None:
+        """Make the parameters' gradients zero, or None if `set_to_zero` is false."""
         for parameter in self.parameters():
             parameter.clear_gradient(set_to_zero)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """`clear_gradients` by PyTorch's name, which by default leaves None."""
         self.clear_gradients(not set_to_none)
 
     def requires_grad_(self: _Layer, requires_grad: bool = True) -> _Layer:
+        """Unfreeze all parameters, or with False freeze them."""
         for parameter in self.parameters():
             parameter.stop_gradient = not requires_grad
         return self
@@ -240,12 +246,15 @@ class Layer(Members):
             self._dtype = target.name
 
     def cpu(self: _Layer) -> _Layer:
+        """`to("cpu")`."""
         return self.to("cpu")
 
     def cuda(self: _Layer, device: Place | int | None = None) -> _Layer:
+        """`to("gpu")`, or to the GPU with this number."""
         return self.to(device if isinstance(device, Place) else "gpu" if device is None else f"gpu:{device}")
 
     def xpu(self: _Layer, device: Place | int | None = None) -> _Layer:
+        """`to("xpu")`, which raises: there is no such place."""
         return self.to(device if isinstance(device, Place) else "xpu" if device is None else f"xpu:{device}")
 
     def astype(self: _Layer, dtype: DTypeLike | None = None) -> _Layer:
@@ -255,12 +264,15 @@ class Layer(Members):
         return self.to(dtype=dtype)
 
     def type(self: _Layer, dst_type: DTypeLike) -> _Layer:
+        """`astype`, by PyTorch's name."""
         return self.astype(dst_type)
 
     def double(self: _Layer) -> _Layer:
+        """`astype("float64")`."""
         return self.astype("float64")
 
     def half(self: _Layer) -> _Layer:
+        """`astype("float16")`. Unlike `float16`, it spares no layer."""
         return self.astype("float16")
 
     def float(self: _Layer, excluded_layers: _Classes = None) -> _Layer:

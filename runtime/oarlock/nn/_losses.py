@@ -29,6 +29,8 @@ class _OfLabels(_Loss):
 
 
 class CrossEntropyLoss(_OfLabels):
+    """The loss of logits against class numbers or soft labels. The classes lie along `axis`, by default the last."""
+
     def __init__(
         self,
         weight: Tensor | None = None,
@@ -54,6 +56,8 @@ class CrossEntropyLoss(_OfLabels):
 
 
 class NLLLoss(_OfLabels):
+    """Minus the log-probability that the input gives to each label. The classes lie along axis 1."""
+
     def __init__(
         self, weight: Tensor | None = None, ignore_index: int = -100, reduction: str = "mean", name: str | None = None
     ) -> None:
@@ -63,16 +67,22 @@ class NLLLoss(_OfLabels):
 
 
 class MSELoss(_OfLabels):
+    """The squared error."""
+
     def __init__(self, reduction: str = "mean") -> None:
         super().__init__(losses.mse_loss, reduction=reduction)
 
 
 class L1Loss(_OfLabels):
+    """The absolute error."""
+
     def __init__(self, reduction: str = "mean", name: str | None = None) -> None:
         super().__init__(losses.l1_loss, reduction=reduction, name=name)
 
 
 class SmoothL1Loss(_OfLabels):
+    """Huber's loss: quadratic for errors below `delta`, and linear beyond."""
+
     def __init__(
         self, reduction: str = "mean", delta: float = 1.0, is_huber: bool = True, name: str | None = None
     ) -> None:
@@ -80,11 +90,15 @@ class SmoothL1Loss(_OfLabels):
 
 
 class BCELoss(_OfLabels):
+    """The cross-entropy of probabilities against labels from 0 to 1."""
+
     def __init__(self, weight: Tensor | None = None, reduction: str = "mean", name: str | None = None) -> None:
         super().__init__(losses.binary_cross_entropy, weight=weight, reduction=reduction, name=name)
 
 
 class BCEWithLogitsLoss(_Loss):
+    """`BCELoss` of the sigmoid of logits, without overflow. `pos_weight` multiplies the positive labels' part."""
+
     def __init__(
         self,
         weight: Tensor | None = None,
@@ -105,6 +119,8 @@ class BCEWithLogitsLoss(_Loss):
 
 
 class KLDivLoss(_OfLabels):
+    """label * (log(label) - input), where the input holds log-probabilities."""
+
     _reductions = (*losses.REDUCTIONS, "batchmean")
 
     def __init__(self, reduction: str = "mean", log_target: bool = False) -> None:
@@ -112,6 +128,8 @@ class KLDivLoss(_OfLabels):
 
 
 class MarginRankingLoss(_Loss):
+    """max(0, margin - label * (input - other)), for labels of 1 and -1."""
+
     def __init__(self, margin: float = 0.0, reduction: str = "mean", name: str | None = None) -> None:
         super().__init__(losses.margin_ranking_loss, margin=margin, reduction=reduction, name=name)
 
@@ -120,6 +138,8 @@ class MarginRankingLoss(_Loss):
 
 
 class CosineEmbeddingLoss(_Loss):
+    """1 - cosine for pairs labelled 1, and max(0, cosine - margin) for those labelled -1."""
+
     def __init__(self, margin: float = 0, reduction: str = "mean", name: str | None = None) -> None:
         if not -1 <= margin <= 1:
             raise ValueError(f"CosineEmbeddingLoss's margin is a cosine from -1 to 1, not {margin}.")
@@ -130,6 +150,8 @@ class CosineEmbeddingLoss(_Loss):
 
 
 class TripletMarginLoss(_Loss):
+    """How far the input is from being nearer to `positive` than to `negative` by `margin`."""
+
     def __init__(
         self,
         margin: float = 1.0,

@@ -149,11 +149,13 @@ class Members:
         self._register(vars(self)[registry], name, tensor)
 
     def add_parameter(self, name: str, parameter: Parameter | None) -> Any:
+        """Register a parameter, as assigning it to the attribute `name` does, and return it."""
         require_kind(parameter, Parameter, "add_parameter")
         self._register_tensor("_parameters", name, parameter)
         return parameter
 
     def add_sublayer(self, name: str, sublayer: Layer | None) -> Any:
+        """Register a sublayer, as assigning it to the attribute `name` does, and return it."""
         require_kind(sublayer, Members, "add_sublayer")
         self._require_initialised(name)
         self._register(self._sub_layers, name, sublayer)
@@ -168,9 +170,11 @@ class Members:
         (scratch.discard if persistable else scratch.add)(name)
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """`add_parameter`, by PyTorch's name."""
         self.add_parameter(name, param)
 
     def add_module(self, name: str, module: Layer | None) -> None:
+        """`add_sublayer`, by PyTorch's name."""
         self.add_sublayer(name, module)
 
     register_module = add_module
@@ -190,9 +194,11 @@ class Members:
         return cast("Layer", self._find(target, Members, "sublayer") if target else self)
 
     def get_parameter(self, target: str) -> Parameter:
+        """The parameter at a path such as "head.weight"."""
         return cast(Parameter, self._find(target, Tensor, "parameter"))
 
     def get_buffer(self, target: str) -> Tensor:
+        """The buffer at a path such as "block.mask"."""
         return cast(Tensor, self._find(target, Tensor, "buffer"))
 
     @keywords(module="layer")
@@ -211,6 +217,7 @@ class Members:
     # Listing
 
     def named_children(self) -> Iterator[tuple[str, Layer]]:
+        """The direct sublayers, each once, with their names."""
         seen = set()
         for name, layer in self._sub_layers.items():
             if layer is not None and id(layer) not in seen:
@@ -218,6 +225,7 @@ class Members:
                 yield name, layer
 
     def children(self) -> Iterator[Layer]:
+        """The direct sublayers, each once."""
         return (layer for _, layer in self.named_children())
 
     def named_sublayers(
@@ -245,6 +253,7 @@ class Members:
             stack += [(_join(path, name), sub) for name, sub in reversed(layer._sub_layers.items()) if sub is not None]
 
     def sublayers(self, include_self: bool = False) -> list[Layer]:
+        """The layers at every depth below this one, each once."""
         return [layer for _, layer in self.named_sublayers(include_self=include_self)]
 
     def named_modules(
@@ -254,6 +263,7 @@ class Members:
         return self.named_sublayers(prefix, True, memo, remove_duplicate)
 
     def modules(self) -> Iterator[Layer]:
+        """This layer, and then its `sublayers`."""
         return (layer for _, layer in self.named_modules())
 
     def _named_tensors(self, registry: str, prefix: str, recurse: bool, once: bool) -> Iterator[tuple[str, Any]]:
@@ -268,20 +278,24 @@ class Members:
     def named_parameters(
         self, prefix: str = "", include_sublayers: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
+        """The parameters, with their attribute paths."""
         return self._named_tensors("_parameters", prefix, include_sublayers, remove_duplicate)
 
     @_recurse
     def parameters(self, include_sublayers: bool = True) -> list[Parameter]:
+        """A list of the parameters, each once. It has the frozen ones too, such as BatchNorm's statistics."""
         return [parameter for _, parameter in self.named_parameters(include_sublayers=include_sublayers)]
 
     @_recurse
     def named_buffers(
         self, prefix: str = "", include_sublayers: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
+        """The buffers, with their attribute paths."""
         return self._named_tensors("_buffers", prefix, include_sublayers, remove_duplicate)
 
     @_recurse
     def buffers(self, include_sublayers: bool = True) -> list[Tensor]:
+        """A list of the buffers, each once."""
         return [buffer for _, buffer in self.named_buffers(include_sublayers=include_sublayers)]
 
 

@@ -86,6 +86,7 @@ class Parameter(Tensor):
 
     @property
     def trainable(self) -> bool:
+        """The opposite of `stop_gradient`. Set it to False to freeze the parameter."""
         return not self._stop_gradient
 
     @trainable.setter

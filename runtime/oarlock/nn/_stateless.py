@@ -37,7 +37,11 @@ def described(**options: Any) -> str:
 
 def alias_of(attribute: str) -> Any:
     """A second name for an attribute."""
-    return property(lambda layer: getattr(layer, attribute), lambda layer, value: setattr(layer, attribute, value))
+    return property(
+        lambda layer: getattr(layer, attribute),
+        lambda layer, value: setattr(layer, attribute, value),
+        doc=f"The argument `{attribute.lstrip('_')}`, which may be changed.",
+    )
 
 
 class Identity(Layer):

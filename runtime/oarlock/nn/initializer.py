@@ -46,6 +46,7 @@ class Initializer:
             self.forward(require_tensor(param, type(self).__name__), block)
 
     def forward(self, param: Tensor, _block: None = None, /) -> None:
+        """Fill `param` in place. A subclass of your own defines this."""
         param.set_value(astype(self._values(param), param.dtype))
 
     def _values(self, param: Tensor) -> Tensor:

@@ -367,11 +367,13 @@ def meshgrid(*args: Any, indexing: str | None = "ij", name: str | None = None) -
 
 @keywords(obj="x")
 def is_tensor(x: object) -> bool:
+    """Whether `x` is a Tensor."""
     return isinstance(x, Tensor)
 
 
 @keywords(input="x")
 def is_floating_point(x: Tensor) -> bool:
+    """Whether `x` holds floats."""
     return is_floating(require_tensor(x, "is_floating_point").dtype)
 
 

@@ -27,6 +27,7 @@ class Size(list[int]):
     __slots__ = ()
 
     def numel(self) -> int:
+        """The product of the lengths."""
         return math.prod(self)
 
     def __getitem__(self, at: Any) -> Any:
@@ -68,10 +69,21 @@ class _OpenCount(Length):
 
 
 def size(x: Tensor) -> Any:
+    """The number of elements."""
     total = x._data.size
     count = Count(total) if type(total) is int else _OpenCount(total.terms)
     count.shape = x._data.shape
     return count
+
+
+def element_size(x: Tensor) -> int:
+    """The bytes in one element."""
+    return x.dtype.itemsize
+
+
+def is_same(x: Tensor, other: Tensor) -> bool:
+    """Whether both stand for one value, which is how scripts find one among a Program's."""
+    return x._data is other._data
 
 
 def rows(x: Tensor) -> Iterator[Tensor]:

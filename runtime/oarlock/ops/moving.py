@@ -101,8 +101,8 @@ add_methods(
         "to": to,
         "cpu": cpu,
         "cuda": cuda,
-        "device": property(lambda x: x.place),
+        "device": property(lambda x: x.place, doc="`place`, by PyTorch's name."),
         "get_device": get_device,
-        "is_cuda": property(lambda x: x.place.is_gpu_place()),
+        "is_cuda": property(lambda x: x.place.is_gpu_place(), doc="Whether it is on a GPU."),
     }
 )

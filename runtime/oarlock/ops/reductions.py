@@ -185,6 +185,7 @@ def prod(
     out: Tensor | None = None,
     name: str | None = None,
 ) -> Tensor:
+    """The product over `axis`, by default over all."""
     return named(written_out(_reduce(_prod, x if dtype is None else astype(x, dtype), axis, keepdim, None), out), name)
 
 
@@ -311,6 +312,7 @@ def isclose(
 def allclose(
     x: Tensor, y: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False, name: str | None = None
 ) -> Tensor:
+    """Whether `isclose` holds everywhere."""
     return all(isclose(x, y, rtol, atol, equal_nan), name=name)
 
 

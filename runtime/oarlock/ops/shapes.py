@@ -228,6 +228,7 @@ def transpose_matrices(x: Tensor) -> Tensor:
 
 
 def reverse_axes(x: Tensor) -> Tensor:
+    """The tensor with its axes in reverse order."""
     return transpose(x, list(reversed(range(x.ndim))))
 
 
@@ -273,6 +274,7 @@ broadcast_to = expand
 
 @keywords(input="x", other="y")
 def expand_as(x: Tensor, y: Tensor, name: str | None = None) -> Tensor:
+    """`expand` to the shape of `y`."""
     return expand(x, require_tensor(y, "expand_as").shape, name)
 
 

@@ -150,4 +150,5 @@ def nanmean(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None
 
 @keywords(input="x", dim="axis")
 def count_nonzero(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+    """How many elements are not 0, as int64."""
     return sum(astype(require_tensor(x, "count_nonzero"), bool_), axis, int64, keepdim, name)

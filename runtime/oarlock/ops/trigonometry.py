@@ -174,8 +174,10 @@ def atan2(x: Operand, y: Operand, name: str | None = None) -> Tensor:
 
 
 def deg2rad(x: Tensor, name: str | None = None) -> Tensor:
+    """Degrees as radians."""
     return named(x * (math.pi / 180), name)
 
 
 def rad2deg(x: Tensor, name: str | None = None) -> Tensor:
+    """Radians as degrees."""
     return named(x * (180 / math.pi), name)

@@ -191,15 +191,18 @@ class Optimizer:
         check_options(options, self._defaults)
 
     def get_lr(self) -> float:
+        """The learning rate now, before any group's or parameter's own factor."""
         rate = self._learning_rate
         return rate() if isinstance(rate, LRScheduler) else rate
 
     def set_lr(self, value: float) -> None:
+        """Change the learning rate. It raises if that follows a schedule."""
         if isinstance(self._learning_rate, LRScheduler):
             raise RuntimeError("This optimizer's rate follows a schedule. Change the schedule instead.")
         self._learning_rate = _as_rate(value)
 
     def set_lr_scheduler(self, scheduler: LRScheduler) -> None:
+        """Let the learning rate follow `scheduler` from now on."""
         if not isinstance(scheduler, LRScheduler):
             raise TypeError(f"set_lr_scheduler takes an LRScheduler, not {type(scheduler).__name__}. Use set_lr.")
         self._learning_rate = scheduler
@@ -213,9 +216,11 @@ class Optimizer:
                 clear(parameter._leaf)
 
     def clear_gradients(self, set_to_zero: bool = True) -> None:
+        """An older name of `clear_grad`."""
         self.clear_grad(set_to_zero)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """`clear_grad` by PyTorch's name, which by default leaves None."""
         self.clear_grad(not set_to_none)
 
     def minimize(
@@ -389,6 +394,7 @@ class Optimizer:
             self._restore(entry, record)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """`set_state_dict`, by PyTorch's name."""
         self.set_state_dict(state_dict)
 
     def _restore(self, entry: Entry, record: Record) -> None:

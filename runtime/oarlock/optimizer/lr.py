@@ -60,6 +60,7 @@ class LRScheduler:
         return self.last_lr
 
     def get_lr(self) -> float:
+        """Compute the rate for `last_epoch`. To read the present one, call the schedule."""
         raise NotImplementedError(f"{type(self).__name__} has no get_lr method. Define one.")
 
     def _get_closed_form_lr(self) -> float:
@@ -81,6 +82,7 @@ class LRScheduler:
         self.keys = ["last_epoch", "last_lr"]
 
     def state_dict(self) -> dict[str, Any]:
+        """The attributes that `state_keys` names."""
         self.state_keys()
         state = {key: vars(self)[key] for key in self.keys if key in vars(self)}
         return {key: float(value) if isinstance(value, Tensor) else value for key, value in state.items()}
@@ -93,6 +95,7 @@ class LRScheduler:
         vars(self).update({key: state_dict[key] for key in self.keys})
 
     def set_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """An older name of `set_state_dict`."""
         self.set_state_dict(state_dict)
 
     def _needed_keys(self) -> list[str]:

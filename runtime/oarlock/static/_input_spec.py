@@ -39,10 +39,12 @@ class InputSpec:
 
     @classmethod
     def from_tensor(cls, tensor: Tensor, name: str | None = None) -> InputSpec:
+        """The shape and dtype of a tensor."""
         return cls(require_tensor(tensor, "from_tensor").shape, tensor.dtype, name or tensor.name)
 
     @classmethod
     def from_numpy(cls, ndarray: np.ndarray, name: str | None = None) -> InputSpec:
+        """The shape and dtype of an array."""
         return cls(ndarray.shape, ndarray.dtype, name)
 
     def batch(self, batch_size: int | None) -> InputSpec:

@@ -37,6 +37,7 @@ def set_prim_enabled(enabled: bool) -> None:
 
 
 def is_prim_enabled() -> bool:
+    """What `set_prim_enabled` has set."""
     return bool(prim.enabled)
 
 

@@ -116,23 +116,29 @@ class Program:
         return self._id
 
     def global_block(self) -> Block:
+        """The only block, which lists the ops."""
         return Block(self)
 
     @property
     def blocks(self) -> list[Block]:
+        """A list of the only block."""
         return [Block(self)]
 
     @property
     def num_blocks(self) -> int:
+        """Always 1, since a Program holds no control flow."""
         return 1
 
     def num_ops(self) -> int:
+        """How many ops it holds."""
         return len(self._operations)
 
     def all_parameters(self) -> list[Tensor]:
+        """The parameters that its ops use."""
         return [tensor for tensor in self._recorder.captured.values() if isinstance(tensor, Parameter)]
 
     def list_vars(self) -> list[Tensor]:
+        """The results of all its ops."""
         holders = self._recorder.holders
         return [holders[v] if v in holders else wrap(v) for operation in self._operations for v in operation._results]
 

@@ -53,6 +53,7 @@ class Scope:
         self._copies: dict[int, Any] = {}
 
     def find_var(self, name: str) -> Variable | None:
+        """The variable of this name, or None."""
         return self._variables.get(name)
 
     def var(self, name: str) -> Variable:
