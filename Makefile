@@ -3,7 +3,7 @@ BIN := .venv/bin
 PEERS := .venv-peers
 OPEN_MPI := .venv-openmpi
 
-.PHONY: demo test test-all test-openmpi test-paddle record-paddle lint bench bench-network clean
+.PHONY: demo test test-all test-openmpi test-paddle test-distilgpt2 record-paddle lint reference bench bench-network clean
 
 demo: .venv/.installed
 	$(BIN)/launch --nproc 2 examples/digits.py
@@ -23,6 +23,9 @@ test-paddle: $(PEERS)/.installed
 	$(PEERS)/bin/python -m pytest tests/differential
 	FRAMEWORK=paddle $(PEERS)/bin/python -m pytest --confcutdir tests/conformance tests/conformance
 
+test-distilgpt2: $(PEERS)/.installed
+	$(PEERS)/bin/python -m pytest -s tests/distilgpt2_check.py
+
 record-paddle: $(PEERS)/.installed
 	$(PEERS)/bin/python -m pytest tests/differential --record
 
@@ -31,6 +34,9 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: .venv/.installed
+	$(BIN)/python -m tests.manual.reference
 
 bench: .venv/.installed $(PEERS)/.installed
 	$(BIN)/python benchmarks/compare.py --peers $(PEERS)/bin/python
