@@ -24,6 +24,8 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=20)
     parser.add_argument("--batch-size", type=int, default=64, help="rows a step, over all ranks")
     args = parser.parse_args()
+    if min(args.epochs, args.batch_size) < 1:
+        parser.error("--epochs and --batch-size must be 1 or more")
 
     dist.init_parallel_env()
     ol.seed(0)
