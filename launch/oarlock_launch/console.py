@@ -1,4 +1,4 @@
-"""Show the ranks' output in whole lines that say their rank, and keep a log for each.
+"""Show the ranks' output in whole lines that say their rank, above the progress bar, and keep a log for each.
 
 A thread does the writing, so that a reader who has paused cannot keep the launcher from a signal or a deadline.
 """
@@ -14,6 +14,8 @@ import sys
 import threading
 import time
 from collections import defaultdict
+
+from . import bar
 
 # A lone carriage return ends a line too, so that progress bars move.
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\n|\r(?=.))", re.DOTALL)
@@ -37,6 +39,7 @@ class Console:
         # The unfinished line at which the cursor stands, and how much of it is shown.
         self._cursor: _Stream | None = None
         self._shown = 0
+        self._bar, self._is_bar_drawn = b"", False
         self._writes: queue.SimpleQueue[tuple[int, bytes]] = queue.SimpleQueue()
         self._queued = self._written = 0
         threading.Thread(target=self._write, daemon=True).start()
@@ -67,7 +70,35 @@ class Console:
             self._print_lines((rank, stream), lines)
             self._log(rank, b"".join(lines))
 
-    def show_prompts(self) -> None:
+    def set_bar(self, rank: int, status: bar.Status | None, note: str = "") -> None:
+        """None removes the bar. A log cannot hold one, so it gets `note` instead."""
+        if status is None:
+            self._erase_bar()
+            self._bar = b""
+        else:
+            encoding = sys.getfilesystemencoding()
+            self._bar = bar.render(status, 1, encoding).encode(encoding, "replace")
+            self._draw_bar()
+        if note:
+            self._log(rank, f"{note}\n".encode())
+
+    def refresh(self) -> None:
+        """After a round of output: show what waits for an answer, or else put the bar back."""
+        self._show_prompts()
+        if not self._is_bar_drawn:
+            self._draw_bar()
+
+    def _draw_bar(self) -> None:
+        if self._bar and self._cursor is None and not self.is_behind:
+            self._enqueue(1, self._bar)
+            self._is_bar_drawn = True
+
+    def _erase_bar(self) -> None:
+        if self._is_bar_drawn:
+            self._enqueue(1, bar.ERASE.encode())
+            self._is_bar_drawn = False
+
+    def _show_prompts(self) -> None:
         """On a terminal, any line that stays unfinished. Elsewhere only a debugger's."""
         for source, grew_at in list(self._grew_at.items()):
             if time.monotonic() - grew_at >= _PROMPT_SECONDS:
@@ -84,7 +115,9 @@ class Console:
             self._cursor = None
 
     def flush(self, rank: int) -> None:
-        """End the lines that a rank left unfinished."""
+        """End the lines that a rank left unfinished. The bar is rank 0's, and ends with it."""
+        if rank == 0:
+            self.set_bar(rank, None)
         for stream in (1, 2):
             if self._unfinished[rank, stream]:
                 self.show(rank, stream, b"\n")
@@ -115,6 +148,10 @@ class Console:
             self._cursor = None
 
     def _print(self, descriptor: int, data: bytes) -> None:
+        self._erase_bar()
+        self._enqueue(descriptor, data)
+
+    def _enqueue(self, descriptor: int, data: bytes) -> None:
         self._queued += len(data)
         self._writes.put((descriptor, data))
 

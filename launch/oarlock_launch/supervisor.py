@@ -7,9 +7,9 @@ import math
 import signal
 from collections import deque
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from . import mpiexec, verdict
+from . import bar, mpiexec, verdict
 from .cluster import LOOPBACK, Cluster
 from .console import Console
 from .cores import thread_settings
@@ -19,6 +19,9 @@ from .roster import SILENCE_MARGIN, Rank, Roster, name
 from .switchboard import Switchboard
 from .terminal import Terminal
 from .verdict import Finding
+
+if TYPE_CHECKING:
+    from .timeline import Timeline
 
 _POLL_SECONDS = 0.05
 # After a failure: how long the rank's threads and exit handlers may take, and then how long the other ranks
@@ -37,6 +40,7 @@ class Plan(NamedTuple):
     threads: int | None
     timeout: float
     grace: float | None
+    timeline: Timeline | None = None
 
 
 @contextlib.contextmanager
@@ -68,6 +72,8 @@ class Supervisor:
         """The exit code: 0 only if every rank finished."""
         plan, cluster = self._plan, self._cluster
         with handling([*STOP_SIGNALS, signal.SIGTSTP], lambda number, _: self._signals.append(number)):
+            if plan.timeline is not None:
+                plan.timeline.begin_attempt(self._ranks, plan.threads)
             self._board = Switchboard(cluster.address, self._ranks)
             environment = mpiexec.environment(cluster.size, plan.threads, cluster.address == LOOPBACK)
             environment[CONTACT_VARIABLE] = self._board.contact
@@ -99,10 +105,12 @@ class Supervisor:
         self._starter.attend()
         if self._terminal.serve():
             self._console.note_echo()
-        self._console.show_prompts()
+        self._console.refresh()
         if self._clock.now - self._beat_at >= BEAT_SECONDS or self._is_holding != self._console.is_behind:
             self._beat_at, self._is_holding = self._clock.now, self._console.is_behind
             self._board.tell_all("beat", self._is_holding)
+        if self._plan.timeline is not None:
+            self._plan.timeline.ask_clocks()
         if self._deadline == math.inf:
             self._look_for_trouble()
         elif self.stopped_by is not None and self._roster.deserters():
@@ -139,6 +147,12 @@ class Supervisor:
                 self._terminal.release_prompt(link)
             case "read":
                 self._terminal.request_input(link, *fields)
+            case "trace" if self._plan.timeline is not None:
+                self._plan.timeline.take(rank.number, *fields)
+            case "can show bar":
+                link.send("answer", kind, bar.can_show_bar(1))
+            case "bar":
+                self._console.set_bar(rank.number, fields[0] and bar.Status(*fields[0]), fields[1])
             case "signalled":
                 self._was_signalled = True
             case "failed":
@@ -155,6 +169,7 @@ class Supervisor:
         numbers = {"RANK": rank.number, "PADDLE_TRAINER_ID": rank.number, "LOCAL_RANK": local}
         numbers |= dict.fromkeys(["WORLD_SIZE", "PADDLE_TRAINERS_NUM"], len(self._ranks))
         settings = numbers | {"OARLOCK_RESTART": self._restart, "OARLOCK_TIMEOUT": self._plan.timeout}
+        settings |= {"OARLOCK_RANK_TRACE": 1} if self._plan.timeline is not None else {}
         threads = thread_settings(self._plan.threads, rank.host.cores_a_rank)
         return {
             "environment": {variable: str(value) for variable, value in settings.items()} | threads,
@@ -251,7 +266,7 @@ class Supervisor:
         deadline = self._clock.now + _ENDING_SECONDS
         while awaited and self._clock.now < deadline:
             for rank, (kind, *fields) in self._board.listen(_POLL_SECONDS):
-                if kind == "output":
+                if kind in ("output", "trace"):
                     self._take(rank, kind, *fields)
                 elif kind == "gone":
                     awaited.discard(rank)
