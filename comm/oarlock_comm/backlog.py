@@ -16,6 +16,7 @@ from collections.abc import Callable
 
 from . import guard
 from .progress import Progress
+from .spans import COMMUNICATION, span
 
 _IDLE_SECONDS = 1.0  # After this long without work the thread ends.
 
@@ -105,6 +106,7 @@ class Backlog:
                 self.tasks.remove(task)
             task._ended.set()
 
+    @span(COMMUNICATION, "a background call")
     def settle(self, task: Task) -> None:
         if not task._ended.is_set():
             if self not in _in_use:

@@ -15,6 +15,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from . import jit_cache
+from .spans import COMPILING, span
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -35,7 +36,7 @@ class Lazy(functools.partial[Any]):
     @classmethod
     def of(cls, source: Callable[..., Any], build: Callable[[], Any]) -> Lazy:
         lazy: Lazy = cls(lambda *args: lazy.built()(*args))
-        lazy.__name__, lazy.__wrapped__, lazy._build = source.__name__, source, build
+        lazy.__name__, lazy.__wrapped__, lazy._build = source.__name__, source, span(COMPILING)(build)
         return lazy
 
     def built(self) -> Any:
@@ -183,6 +184,7 @@ def _declare(builder: Any, source: Callable[..., Any]) -> Any:
     return cgutils.get_or_insert_function(builder.module, kind, _symbol_name(source))
 
 
+@span(COMPILING, lambda args: f"compiling {args[0].__name__}")
 def c_function(function: Callable[..., Any]) -> int:
     """Compile a function of integers, or load it, and return the address at which C can call it."""
     from numba import types

@@ -20,6 +20,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .environment import local_rank
+from .spans import COMPILING, span
 
 _CHECKSUM_BYTES = 32
 _PATIENCE = 120.0  # Seconds to wait for another process's result, before compiling it here too.
@@ -182,6 +183,7 @@ class _Store:
         key = self._key + "".join(map(spelled, signature))
         return f"{self._function}-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
 
+    @span(COMPILING, lambda args: f"compiling {args[0]._function}")
     def compile(self, signature: Any) -> Any:
         from numba.core.compiler_lock import global_compiler_lock
 

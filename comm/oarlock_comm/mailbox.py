@@ -18,6 +18,7 @@ from . import guard
 from .backlog import DONE, Backlog, Task
 from .guard import Signature
 from .progress import Late, Progress
+from .spans import COMMUNICATION, span
 from .transport import Transport, as_bytes
 
 _HEADER_BYTES = 2048
@@ -35,6 +36,7 @@ class _Lane:
         self.backlog = Backlog(self.progress)
         self.charged = self.released = 0  # Bytes. Each has one thread that writes it.
 
+    @span(COMMUNICATION, lambda args: args[1].kind)
     def run(self, signature: Signature, transfer: Callable[[], Any]) -> Any:
         progress = self.progress
         progress.require_free()

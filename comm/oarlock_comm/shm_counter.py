@@ -6,6 +6,8 @@ import numpy as np
 
 from .progress import Chore, Progress
 from .shm_loops import AGREED, DISAGREED, FLAGS_PER_RANK, WAITING, announce, survey
+from .spans import WAITING as WAITING_FOR_RANKS
+from .spans import span
 from .transport import Disagreement
 
 
@@ -28,6 +30,7 @@ class Counter:
     def is_agreed(self, count: int) -> bool:
         return survey(self._flags, count) == AGREED
 
+    @span(WAITING_FOR_RANKS)
     def wait_for_all(self, progress: Progress, meanwhile: Chore = None) -> None:
         flags, count = self._flags, self.count
         verdict = survey(flags, count)

@@ -8,10 +8,14 @@ import os
 import shlex
 import sys
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from . import __version__, cluster, hosts, mpiexec, restarts
 from .console import Console
 from .supervisor import Plan
+
+if TYPE_CHECKING:
+    from .timeline import Timeline
 
 _LONGEST_VISIT, _SHORTEST_VISIT = 60.0, 10.0  # The seconds in which a host must answer, whatever the timeout.
 
@@ -94,6 +98,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="K",
         help="retries of a failed job",
     )
+    add("--trace", metavar="FILE", help="write a timeline of all ranks for Perfetto, and say where the time went")
     add("--doctor", action="store_true", help="check the MPI, cores, shared memory and hosts, and run no script")
     add("-m", dest="is_module", action="store_true", help="run a module, as python -m does")
     add("--version", action="version", version=f"oarlock {__version__}")
@@ -146,6 +151,21 @@ def _requested_hosts(parser: argparse.ArgumentParser, options: argparse.Namespac
     return [cluster.THIS_HOST]
 
 
+def _timeline(parser: argparse.ArgumentParser, options: argparse.Namespace) -> Timeline | None:
+    if (path := options.trace) is None:
+        return None
+    if options.doctor:
+        parser.error("--doctor runs no script, so there is nothing to trace. Leave one of them out")
+    if path.endswith(".py"):
+        parser.error(f"--trace would overwrite {path!r}. Give it a file of its own, as in: --trace trace.json")
+    from .timeline import Timeline
+
+    try:
+        return Timeline(path)
+    except OSError as error:
+        parser.error(f"cannot write the trace to {path!r} ({error.strerror}). Choose another file for --trace")
+
+
 def _fill_standard_descriptors() -> None:
     """One that was closed would go to a socket or a log, and the ranks' output with it."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
@@ -162,6 +182,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.error(
             f"there is no option {unknown[0]}. Ranks run on CPUs, counted by --nproc; a script's options go after it"
         )
+    timeline = _timeline(parser, options)
     if not options.doctor:
         _check_command(parser, command, options.is_module)
     elif command:
@@ -182,9 +203,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         seconds = min(max(options.timeout, _SHORTEST_VISIT), _LONGEST_VISIT)
         return cluster.survey(requests, options.nproc, options.rsh, paths, seconds)
 
-    plan = Plan(program, command, options.is_module, options.threads, options.timeout, options.grace)
+    plan = Plan(program, command, options.is_module, options.threads, options.timeout, options.grace, timeline)
     if options.doctor:
         from .doctor import examine
 
         return restarts.interruptibly(lambda: examine(plan, survey, console), console)
-    return restarts.interruptibly(lambda: restarts.run(plan, survey, console, options.max_restarts), console)
+
+    def run() -> int:
+        code = None
+        try:
+            return (code := restarts.run(plan, survey, console, options.max_restarts))
+        finally:
+            if timeline is not None:
+                timeline.conclude(console, has_succeeded=code == 0)
+
+    return restarts.interruptibly(run, console)

@@ -10,12 +10,14 @@ import os
 import select
 import signal
 import sys
+import time
 
 from . import hydra, processes
 from .link import BEAT_SECONDS, Clock, Link
 
 _PIPE_BYTES = 1 << 16
 _LONGEST_BACKLOG = 1 << 20
+_LONGEST_TRACE_BACKLOG = 4 << 20  # Beyond it, the timeline gets a gap.
 _FAREWELL_SECONDS = 3.0
 
 
@@ -103,7 +105,7 @@ class Keeper:
                 hydra.remove(self._files)
             if kind == "is stopping":  # The script's own handlers hide that from the code around it.
                 self._rank.send("answer", kind, self._is_stopping)
-            else:
+            elif kind != "trace" or len(self._launcher.backlog) < _LONGEST_TRACE_BACKLOG:
                 self._launcher.send(kind, *fields)
 
     def _obey(self, kind: str, *fields: int) -> None:
@@ -111,6 +113,8 @@ class Keeper:
             self._holds_output = bool(fields[0])
         elif kind == "answer":
             self._rank.send(kind, *fields)
+        elif kind == "clock":
+            self._launcher.send("trace", kind, *fields, time.perf_counter_ns())
         elif kind == "end":
             self._is_wanted = False
         elif kind == "suspend":

@@ -5,6 +5,7 @@ import typing as _typing
 
 from numpy import dtype
 
+from oarlock_comm import spans as _spans
 from oarlock_launch import __version__
 
 from . import autograd, device
@@ -62,6 +63,12 @@ from .ops.shapes import *
 from .ops.sorting import *
 from .ops.statistics import *
 from .ops.trigonometry import *
+
+if _spans.IS_ON:
+    from oarlock_comm.span_reports import report_to as _report_to
+    from oarlock_launch import line as _line
+
+    _report_to(None if _line.current is None else _line.current.tell)
 
 if _typing.TYPE_CHECKING:
     from . import amp, distributed, io, jit, linalg, metric, nn, optimizer, regularizer, static, testing, utils, vision

@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+from oarlock_comm.spans import COMPILING, span
+
 from ..core.ir import Graph, Value
 from ..core.op import Kind, quiet_context
 from ..core.place import Array
@@ -26,6 +28,7 @@ from .steps import Step, copy_of, free_values, live, placeholder
 class Compiled:
     """`wanted` says which of the graph's inputs want a gradient. Runs share no state, so any number may overlap."""
 
+    @span(COMPILING, "compiling a forward graph")
     def __init__(self, graph: Graph, wanted: Sequence[bool]) -> None:
         self._graph, self._wanted = graph, wanted
         self._seeds = [Value(value.spec, value.place) for value in graph.outputs]
@@ -101,6 +104,7 @@ class Compiled:
         held = {owners.get(value, value) for value in saved}
         return {value for value in self._graph.outputs if owners.get(value, value) in held}
 
+    @span(COMPILING, "compiling a backward graph")
     def _compile_backward(self, missing: Sequence[bool]) -> Any:
         pairs = zip(self._graph.outputs, missing, strict=True)
         program = (

@@ -7,6 +7,8 @@ import os
 import reprlib
 from typing import IO, Any
 
+from oarlock_comm.spans import CHECKPOINT, span
+
 from . import _binary, _paddle, _safetensors
 from ._arrays import Source
 from ._atomic import replacing
@@ -32,6 +34,7 @@ class NoSuchFile(FileNotFoundError, ValueError):
     """Paddle raises a ValueError for it, which scripts catch."""
 
 
+@span(CHECKPOINT, "save")
 def save(
     obj: Any,
     path: Location,
@@ -77,6 +80,7 @@ def _whereabouts(refusal: Refusal) -> str:
     return f", at [{']['.join(keys)}]" if keys else ""
 
 
+@span(CHECKPOINT, "load")
 def load(
     path: Location,
     *,

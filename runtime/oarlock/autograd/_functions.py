@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from oarlock_comm.spans import BACKWARD, span
+
 from ..core import slots
 from ..core.graph import Edge
 from ..core.leaf import Loan
@@ -35,6 +37,7 @@ def backward(
     _accumulate(roots, seeds, retain_graph, [loan for loan in loans if isinstance(loan, Loan)])
 
 
+@span(BACKWARD)
 def _accumulate(roots: list[Edge], seeds: list[Tensor], retain_graph: bool, loans: Sequence[Loan] = ()) -> None:
     """`loans` are those of the seeds that are a `.grad` from an earlier pass."""
     require_unrecorded("calls backward (a static Program has append_backward)")
@@ -46,6 +49,7 @@ def _accumulate(roots: list[Edge], seeds: list[Tensor], retain_graph: bool, loan
         walk.accumulate(seeds, retain_graph)
 
 
+@span(BACKWARD, "grad")
 def grad(
     outputs: Tensors,
     inputs: Tensors,

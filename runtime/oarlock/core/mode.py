@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy as np
 
+from oarlock_comm import spans
+
 from .place import Place, set_device
 
 if TYPE_CHECKING:
@@ -60,7 +62,7 @@ def caller_line() -> str:
     """The innermost line on the stack that is not oarlock's or NumPy's."""
     frame, package = sys._getframe(1), os.path.dirname(os.path.dirname(__file__)) + os.sep
     numpy = os.path.dirname(np.__file__) + os.sep
-    while frame.f_back is not None and frame.f_code.co_filename.startswith((package, numpy)):
+    while frame.f_back is not None and frame.f_code.co_filename.startswith((package, numpy, spans.__file__)):
         frame = frame.f_back
     return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
 

@@ -8,6 +8,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from oarlock_comm.spans import FORWARD, span
+
 from ..core import names
 from ..core.dtypes import DTypeLike, as_dtype, get_default_dtype, is_floating
 from ..core.graph import HookHandle
@@ -83,6 +85,7 @@ class Layer(Members):
         """What the layer computes. Define it, and call the layer itself, so that hooks run."""
         raise NotImplementedError(f"{type(self).__name__} has no forward method. Define one.")
 
+    @span(FORWARD, lambda args: f"forward {type(args[0]).__name__}")
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
         if self._forward_pre_hooks or self._forward_post_hooks:
             return call_with_hooks(self, inputs, kwargs)

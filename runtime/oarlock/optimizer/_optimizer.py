@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from oarlock_comm.jit import Lazy
+from oarlock_comm.spans import OPTIMIZER, span
 
 from ..core.dtypes import DType, float32, is_half
 from ..core.leaf import Leaf
@@ -260,6 +261,7 @@ class Optimizer:
 
     # Stepping
 
+    @span(OPTIMIZER)
     def step(self) -> None:
         """Update every trainable parameter that has a gradient."""
         require_unrecorded("steps an optimizer (a static Program has minimize)")

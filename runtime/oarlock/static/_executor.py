@@ -7,6 +7,8 @@ import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from oarlock_comm.spans import FORWARD, span
+
 from ..core.dtypes import is_floating
 from ..core.ir import Value
 from ..core.mode import changed_mode
@@ -128,6 +130,7 @@ class Executor:
             results = self._carry_out(program, run, feeds, scope)[: len(fetches)]
             return [wrap(array).numpy() if return_numpy else Tensor(array, self.place) for array in results]
 
+    @span(FORWARD, "Executor.run")
     def _carry_out(self, program: Program, run: _Run, feeds: Mapping[Value, Array], scope: Scope) -> list[Array]:
         captured, written = program._recorder.captured, program._recorder.written
 

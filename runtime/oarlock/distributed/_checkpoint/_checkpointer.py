@@ -17,6 +17,7 @@ import numpy as np
 
 from oarlock_comm import guard
 from oarlock_comm.transport import MAX
+from oarlock_comm.spans import CHECKPOINT, span
 
 from ...collectives.world import get_rank, resolve
 from . import _format
@@ -73,6 +74,7 @@ class Checkpointer:
         """Give SIGTERM and SIGUSR1 back to their earlier handlers. Saving and restoring still work."""
         self._release()
 
+    @span(CHECKPOINT, "Checkpointer.restore")
     def restore(self, *, strict: bool = True) -> int:
         """Load the newest whole checkpoint and return its step, or return 0 if there is none.
 
@@ -134,6 +136,7 @@ class Checkpointer:
             raise SystemExit(128 + stop)
         return True
 
+    @span(CHECKPOINT, "Checkpointer.save")
     def save(self, step: int) -> Path:
         """Save now, and return the checkpoint's folder, on rank 0's host. When this returns, it is on disk."""
         team = self._team("Checkpointer.save", step := _whole_number(step, "step", 0))
