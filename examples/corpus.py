@@ -3,6 +3,7 @@
 import io
 import json
 import sys
+import unicodedata
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -35,7 +36,7 @@ def read_text(path: Path | None, encoding: str | None = None) -> str:
     if (lost := text.count("\ufffd")) and dist.get_rank() == 0:
         advice = "To keep them, give its --encoding, such as cp1252."
         print(f"{lost:,} character(s) of {path} are not {encoding}, and are read as U+FFFD. {advice}", file=sys.stderr)
-    return text
+    return unicodedata.normalize("NFC", text)  # An accented letter is one character, however it was stored.
 
 
 class Corpus:

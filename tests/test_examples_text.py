@@ -60,6 +60,10 @@ def test_a_text_is_the_same_whatever_its_mark_and_line_ends(tmp_path, capsys, en
     assert corpus.read_text(path) == corpus.read_text(path, encoding) == TEXT and capsys.readouterr().err == ""
 
 
+def test_a_letter_and_its_accent_are_one_character(tmp_path):
+    assert corpus.read_text(written(tmp_path, "cafe\u0301".encode())) == "caf\xe9"
+
+
 def test_bytes_that_are_not_utf_8_are_counted_and_their_encoding_can_be_named(tmp_path, capsys):
     path = written(tmp_path, "Déjà vu".encode("cp1252"))
     assert corpus.read_text(path, "cp1252") == "Déjà vu" and capsys.readouterr().err == ""
