@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import random
 import sys
-from collections.abc import Iterable
-from itertools import chain
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, repeat
 from operator import attrgetter, getitem, is_
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core.tensor import Tensor
-from ._nests import PLAIN, comparable
-from ._survey import Survey
+from ._code import is_library
+from ._nests import comparable, is_plain
+from ._survey import UNREAD_BY_CALLS, Survey
 
 _data, _stop_gradient = attrgetter("_data"), attrgetter("_stop_gradient")
+_MISSING = object()
+
+Alarm = Callable[[], bool]
 
 
 def _looks(tensor: Tensor) -> tuple[object, ...]:
@@ -23,39 +28,60 @@ def _looks(tensor: Tensor) -> tuple[object, ...]:
 
 
 def _is_same(old: object, new: object) -> bool:
-    return old is new or (isinstance(old, PLAIN) and isinstance(new, PLAIN) and comparable(old) == comparable(new))
+    return old is new or (is_plain(old) and is_plain(new) and comparable(old) == comparable(new))
+
+
+class Call(NamedTuple):
+    """What is in a call's arguments. Each tensor is there once."""
+
+    tensors: Sequence[Tensor]
+    others: Sequence[object]
 
 
 class Guards:
     """They are checked on each call, so nearly all of the work is done by loops in C, on identities."""
 
-    def __init__(self, survey: Survey, captured: Iterable[Tensor], arguments: Iterable[object]) -> None:
-        self._arguments = arguments  # Signatures have their ids, which must not pass to other objects.
-        self._mappings, self._keys = ([pair[side] for pair in survey.items] for side in (0, 1))
+    def __init__(self, survey: Survey, captured: Iterable[Tensor], call: Call, alarms: Sequence[Alarm]) -> None:
+        self._others = call.others  # Signatures have their ids, which must not pass to other objects.
+        self._alarms = alarms
+        items = {(id(mapping), key): (mapping, key) for mapping, key in survey.items}.values()
+        self._mappings, self._keys = ([pair[side] for pair in items] for side in (0, 1))
         self._owners = [owner for owner, _ in survey.attributes]
         self._names = [name for _, name in survey.attributes]
         self._filled = [each for each in survey.containers if each]
-        self._sized = [*survey.containers, *survey.namespaces]
-        self._lengths = list(map(len, self._sized))
+        self._empty = [each for each in survey.containers if not each]
+        self._lengths = list(map(len, self._filled))
+        self._namespaces = survey.namespaces
+        self._members = list(map(list, self._namespaces))
         self._objects = self._read()
         self._tensors = list({id(tensor): tensor for tensor in (*survey.tensors, *captured)}.values())
         self._flags = list(map(_stop_gradient, self._tensors))
         self._arrays_of_tensors, self._looks = list(map(_data, self._tensors)), list(map(_looks, self._tensors))
         self._arrays = [(array, array.shape, array.tobytes()) for array in survey.arrays]
+        # The function can tell an argument that it also finds by itself from any other.
+        self._known = {id(tensor): id(tensor) for tensor in survey.tensors}.get
+        self._aliases = list(map(self._known, map(id, call.tensors)))
 
     def _read(self) -> list[Any]:
         return [
             *map(getitem, self._mappings, self._keys),
-            *map(getattr, self._owners, self._names),
+            *map(getattr, self._owners, self._names, repeat(_MISSING)),
             *chain.from_iterable(self._filled),
         ]
 
-    def hold(self) -> bool:
-        if list(map(len, self._sized)) != self._lengths or list(map(_stop_gradient, self._tensors)) != self._flags:
+    def hold(self, arguments: Sequence[Tensor]) -> bool:
+        if (
+            any(self._empty)
+            or list(map(len, self._filled)) != self._lengths
+            or list(map(list, self._namespaces)) != self._members
+            or list(map(_stop_gradient, self._tensors)) != self._flags
+            or list(map(self._known, map(id, arguments))) != self._aliases
+            or (self._alarms and any(alarm() for alarm in self._alarms))
+        ):
             return False
         try:
             objects = self._read()
-        except (LookupError, AttributeError, ValueError):
+        except (LookupError, ReferenceError, ValueError):
             return False
         if not all(map(is_, objects, self._objects)):
             if not all(map(_is_same, self._objects, objects)):
@@ -89,13 +115,26 @@ def _differ(old: Iterable[object], new: Iterable[object]) -> bool:
     return len(old) != len(new) or not all(map(_is_same, old, new))
 
 
+def _restore(owner: object, name: str, value: object) -> None:
+    if value is _MISSING:
+        object.__delattr__(owner, name)
+    else:
+        object.__setattr__(owner, name, value)
+
+
+def _comes_by_itself(owner: object, name: str, value: object) -> bool:
+    """Whether it is a new attribute that Python or oarlock has made on first use."""
+    is_special = name in UNREAD_BY_CALLS or (name.startswith("__") and name.endswith("__"))
+    return is_special or isinstance(value, ModuleType) or (name == "_name" and isinstance(owner, Tensor))
+
+
 class Snapshot:
     """Taken before a trace, whose side effects it undoes. The function can then run eagerly, for the first time."""
 
     def __init__(self, survey: Survey) -> None:
         self._survey = survey
         self._items = [mapping[key] for mapping, key in survey.items]
-        self._attributes = [getattr(owner, name) for owner, name in survey.attributes]
+        self._attributes = [getattr(owner, name, _MISSING) for owner, name in survey.attributes]
         self._members = [list(each.items() if isinstance(each, dict) else each) for each in survey.containers]
         self._keys = [set(namespace) for _, namespace, _ in survey.by_name]
         self._flags = [(tensor._stop_gradient, tensor._edge) for tensor in survey.tensors]
@@ -120,15 +159,17 @@ class Snapshot:
                     setattr(owners[id(mapping)], key, old)
                 yield f"assigns to {key}"
         for (owner, name), old in zip(survey.attributes, self._attributes, strict=True):
-            if not _is_same(old, getattr(owner, name, None)):
-                setattr(owner, name, old)
+            if not _is_same(old, getattr(owner, name, _MISSING)):
+                _restore(owner, name, old)
                 yield (
                     "assigns to a variable of an enclosing function"
                     if name == "cell_contents"
                     else f"assigns to {name}"
                 )
         for (owner, namespace, _), keys in zip(survey.by_name, self._keys, strict=True):
-            for key in (namespace.keys() - keys) & survey.names if not isinstance(owner, type(sys)) else ():
+            for key in sorted(namespace.keys() - keys) if not is_library(owner) else ():
+                if _comes_by_itself(owner, key, namespace[key]):
+                    continue
                 if isinstance(namespace, dict):
                     del namespace[key]
                 else:

@@ -17,6 +17,11 @@ from ..core.tensor import Tensor
 PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(...), np.generic, np.dtype, enum.Enum, Place)
 
 
+def is_plain(value: object) -> bool:
+    """A member of an enum, or an object of another subclass, has attributes that can change."""
+    return isinstance(value, PLAIN) and (not hasattr(value, "__dict__") or isinstance(value, Place))
+
+
 def _is_record(value: object) -> bool:
     return dataclasses.is_dataclass(value) and hasattr(value, "__dict__") and not callable(value)
 
@@ -46,15 +51,24 @@ def comparable(value: Any) -> Any:
     return type(value), repr(value) if isinstance(value, float | complex | np.generic) else value
 
 
+def _marks(value: Any, others: list[object]) -> Any:
+    if isinstance(value, dict):
+        return tuple([(key, _marks(item, others)) for key, item in value.items() if key != "_name"])
+    if is_plain(value):
+        return comparable(value)
+    others.append([value])  # In a list, so that an array stays one.
+    return id(value)
+
+
 def outline(value: Any, tensors: list[Tensor], others: list[object]) -> Any:
     """What a trace can depend on. Tensors and other objects are collected in the order of `leaves`."""
     if isinstance(value, Tensor):
         tensors.append(value)
-        data = value._data
-        return data.shape, data.dtype, type(data), value._stop_gradient
+        data, marks = value._data, _marks(value.__dict__, others) if value.__dict__ else ()
+        return data.shape, data.dtype, type(data), value._stop_gradient, type(value), marks
     if isinstance(value, (tuple, list)):
         return type(value), *[outline(item, tensors, others) for item in value]
-    if isinstance(value, PLAIN):
+    if is_plain(value):
         return comparable(value)
     if isinstance(value, dict) or _is_record(value):
         members = value if isinstance(value, dict) else vars(value)

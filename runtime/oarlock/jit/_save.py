@@ -62,7 +62,7 @@ def _traced(function: Callable[..., Any], call: Any, typical: int, place: Any) -
         tensor.stop_gradient = leaf.stop_gradient
         return tensor
 
-    return trace(function, map_leaves(stand_in, call), values)[0]
+    return trace(function, map_leaves(stand_in, call), values, is_guarded=False)[0]
 
 
 def _trace_open(function: Callable[..., Any], call: Any, place: Any) -> Trace:

@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from oarlock_comm.spans import FORWARD, span
+
 from ..core.dtypes import get_default_dtype
 from ..core.ir import Value
 from ..core.mode import Unrecordable, kernels, mode
@@ -20,10 +22,12 @@ from ..core.tensor import Tensor
 from ..nn import Layer
 from ..static._plan import Plan
 from ..static._primitives import prim
+from ._code import Unfollowable
 from ._nests import leaves, map_leaves, outline
 from ._program_cache import Entry, ProgramCache, Traced
 from ._specs import as_specs, described, named_arguments
-from ._trace import SideEffect, filled, trace
+from ._trace import filled, trace
+from ._witness import SideEffect
 
 # Compiling costs far more than a call, so it stops for a function whose traces are not used again.
 _MOST_MISSES, _MOST_NEW_SIGNATURES = 8, 16
@@ -107,6 +111,7 @@ class StaticFunction:
     def main_program(self) -> Any:
         return self.concrete_program.main_program
 
+    @span(FORWARD)
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         now = mode.__dict__
         if now["recorder"] is not None or not _switch.is_on:
@@ -127,7 +132,7 @@ class StaticFunction:
         cache = self.program_cache
         entry = cache._entries.fetch(key, Entry)
         for traced in entry.variants:
-            if traced._guards.hold():
+            if traced._guards.hold(tensors):
                 entry.misses = self._new_signatures = 0
                 if traced is not entry.variants[0]:
                     entry.variants.remove(traced)
@@ -177,7 +182,8 @@ class StaticFunction:
         return traced
 
     def _run_eagerly(self, entry: Entry, error: Exception | None, args: Any, kwargs: Any) -> Any:
-        if self._full_graph and isinstance(error, Unrecordable) and "as an array" in str(error):
+        is_array = isinstance(error, Unrecordable) and "as an array" in str(error)
+        if self._full_graph and (is_array or isinstance(error, Unfollowable)):
             raise RuntimeError(f"{self._title} cannot be one graph: {error} Pass full_graph=False.") from None
         result = self.dygraph_function(*args, **kwargs)  # If the function is at fault, this says so best.
         if isinstance(error, SideEffect) and not entry.has_had_side_effect:
@@ -227,8 +233,8 @@ def to_static(
     """Compile a function, or a Layer's `forward` in place, for each signature that it is called with.
 
     Results and gradients are those of eager code. What a graph cannot do makes the function run eagerly, with one
-    warning. With `full_graph`, turning a tensor into an array raises instead, as in Paddle. One compiler serves both of
-    Paddle's backends.
+    warning. With `full_graph`, turning a tensor into an array raises instead, as in Paddle, and so does reading
+    Python state that cannot be followed. One compiler serves both of Paddle's backends.
     """
     if build_strategy is not None:
         raise NotImplementedError("The compiler has no options. Leave out build_strategy.")

@@ -1,26 +1,26 @@
 """Finds the Python state that a function can read, without running it.
 
 It starts from the function and follows the names in its code: through globals, closures, classes and the attributes of
-objects, and into each function that it meets on the way. So it finds more than one call reads. It misses state
-that libraries keep to themselves, and what is reached by `eval` or through a library's registry.
+objects, and into each function that it meets on the way. So it finds more than one call reads. Where a name is computed
+it could be that of any function, and following all would reach too much. Those lie `dormant` until a trace runs one.
 """
 
 from __future__ import annotations
 
-import builtins
 import collections
-import dis
+import enum
 import functools
 import gc
 import io
+import logging
+import operator
 import os
 import random
-import sys
 import threading
 import types
 import weakref
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any, TypeGuard
+from typing import Any
 
 import numpy as np
 
@@ -28,76 +28,29 @@ from ..core.mode import Unrecordable
 from ..core.op import Op
 from ..core.tensor import Tensor
 from ..nn import Layer
-from ._nests import PLAIN
+from . import _code
+from ._code import is_library, package_of, users_code_of
+from ._nests import is_plain
+from ._witness import forbidden_action
 
 _MOST_ITEMS, _MOST_BYTES = 50_000, 1 << 20
-_LIBRARIES = {*sys.stdlib_module_names, "numpy", "numba", "oarlock", "oarlock_comm", "oarlock_launch"}
-_LOOKUPS = {"getattr", "vars", "__dict__", "attrgetter"}
-_OPAQUE = {"_contextvars", "_queue", "array", "multiprocessing", "queue"}  # Their objects change out of sight.
+# Their objects change out of sight.
+_OPAQUE = {"_contextvars", "_ctypes", "_queue", "array", "ctypes", "mmap", "multiprocessing", "queue"}
+_MADE_AT_RUN_TIME = 1 << 9  # A flag of all classes that are written in Python.
 _VIEWS_OF_DICTS: tuple[type, ...] = (types.MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
-_UNREAD_BY_CALLS = {"_state_dict_hooks", "_non_persistable_buffer_names_set", "_full_name", "_static_functions"}
+UNREAD_BY_CALLS = {"_state_dict_hooks", "_non_persistable_buffer_names_set", "_full_name", "_static_functions"}
 _OF_EVERY_LAYER = {"training", "forward", "_parameters", "_sub_layers", "_buffers"}
 _OF_EVERY_LAYER |= {"_forward_pre_hooks", "_forward_post_hooks"}
-_NOT_BY_CALLS = {
-    "__init__",
-    "__post_init__",
-    "__new__",
-    "__repr__",
-    "__str__",
-    "__init_subclass__",
-    "__annotate_func__",
-}
-# What gives another answer each time, by module.
-_FICKLE = {
-    "time": {
-        "time",
-        "time_ns",
-        "monotonic",
-        "monotonic_ns",
-        "perf_counter",
-        "perf_counter_ns",
-        "process_time",
-        "sleep",
-    },
-    "os": {"urandom"},
-    "numpy.random": {"default_rng", "RandomState", "SeedSequence"},
-    "random": {"Random", "SystemRandom"},
-    "datetime": {"datetime", "date"},
-    "uuid": {"uuid1", "uuid4"},
-    "builtins": {"open", "input"},
-}
-
-
-def _package(thing: object) -> str:
-    return str(getattr(thing, "__module__", None) or "").partition(".")[0]
-
-
-def _is_library(thing: object) -> TypeGuard[types.ModuleType]:
-    return isinstance(thing, types.ModuleType) and thing.__name__.partition(".")[0] in _LIBRARIES
-
-
-def _names_in(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _names_in(constant)
-        elif isinstance(constant, str):  # For `getattr`.
-            yield constant
-
-
-def _operands(code: types.CodeType, ending: str) -> Iterator[str]:
-    yield from (each.argval for each in dis.get_instructions(code) if each.opname.endswith(ending))
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _operands(constant, ending)
+_SELDOM_CALLED = {"__init__", "__post_init__", "__new__", "__repr__", "__str__", "__init_subclass__"}
+_SELDOM_CALLED |= {"__annotate_func__"}
 
 
 class Survey:
-    """Raises Unrecordable if there is state that cannot be watched."""
+    """Raises Unrecordable if there is state that cannot be watched. `awake` has the ids of code that must not sleep."""
 
-    def __init__(self, roots: Iterable[object]) -> None:
+    def __init__(self, roots: Iterable[object], awake: Collection[int] = ()) -> None:
         self.items: list[tuple[Any, Any]] = []  # A mapping and a key.
-        self.attributes: list[tuple[object, str]] = []
+        self.attributes: list[tuple[object, str]] = []  # They may be missing.
         self.containers: list[Collection[Any]] = []  # All members count, and their order.
         self.namespaces: list[Mapping[str, Any]] = []  # Of objects and classes, which may gain attributes.
         self.tensors: list[Tensor] = []
@@ -106,35 +59,60 @@ class Survey:
         self.caches: list[Any] = []
         self.by_name: list[tuple[object, Mapping[str, Any], set[str]]] = []  # Each with the names not followed yet.
         self.names: set[str] = set()
+        self.codes: set[int] = set()  # The ids of the code that it has read,
+        self.dormant: set[int] = set()  # and of that which it has put off.
+        self._awake, self._computes_names = awake, False
         self._seen: dict[int, object] = {}
         self._classes: set[type] = set()
-        self._waiting = list(roots)
+        self._waiting = [*roots, Tensor]
         self._size = 0
         while self._waiting:
             while self._waiting:
                 self._visit(self._waiting.pop())
             self._follow_names()
-        if not self.names.isdisjoint(("hasattr", *_LOOKUPS)):  # It can tell that these have gained an attribute.
-            owners = [owner for owner, *_ in self.by_name if isinstance(owner, types.ModuleType | Tensor)]
-            self.namespaces += [vars(owner) for owner in owners if not _is_library(owner)]
+        if not self.names.isdisjoint(_code.LOOKUPS):  # It can tell that these have gained an attribute.
+            owners = [owner for owner, *_ in self.by_name if isinstance(owner, types.ModuleType | types.FunctionType)]
+            self.namespaces += [vars(owner) for owner in (*owners, *self.tensors) if not is_library(owner)]
 
     def _follow_names(self) -> None:
-        computes_names = not _LOOKUPS.isdisjoint(self.names)
+        if "name" in self.names:  # A tensor's.
+            self.names.add("_name")
         for owner, namespace, left in self.by_name:
-            names = left & self.names
-            if computes_names and not _is_library(owner) and _package(type(owner)) != "logging":
-                # Such a name could be any of an object's. Following all of a class or a module would reach too much.
-                is_code = isinstance(owner, types.ModuleType | type)
-                names |= {name for name in left if not is_code or isinstance(namespace[name], PLAIN)}
-            for name in sorted(names):
+            for name in sorted(left & self.names):
                 left.remove(name)
-                if not _is_library(owner):
-                    self._watch(namespace, [name])
-                elif isinstance(namespace[name], types.ModuleType) or name in (
-                    "environ",
-                    *_FICKLE.get(owner.__name__, ()),
-                ):
-                    self._waiting.append(namespace[name])
+                self._follow(owner, namespace, name)
+            if self._computes_names and not is_library(owner):
+                for name in sorted(left):
+                    self._guess(owner, namespace, name, left)
+
+    def _follow(self, owner: Any, namespace: Mapping[str, Any], name: str) -> None:
+        value = namespace[name]
+        self.items.append((namespace, name))
+        if name in ("seed", "set_state") and namespace.get("__name__") == "numpy.random":  # It may leave no change.
+            raise Unrecordable("it seeds NumPy's random numbers, which a graph cannot do.")
+        is_private = isinstance(owner, types.ModuleType) and is_library(owner) and name not in ("environ", "argv")
+        if not is_private or isinstance(value, types.ModuleType | types.FunctionType | type):
+            self._waiting.append(value)
+
+    def _guess(self, owner: Any, namespace: Mapping[str, Any], name: str, left: set[str]) -> None:
+        """For a name that may be computed. It stays among those `left` for as long as it is not followed."""
+        value = namespace[name]
+        is_code = owner is None or isinstance(owner, types.ModuleType | type)
+        if is_code and name.startswith("__"):
+            return
+        is_foreign = isinstance(value, types.ModuleType) and value.__name__ != f"{namespace.get('__name__')}.{name}"
+        if not (is_code and (is_foreign or self._sleeps(value))):
+            left.remove(name)
+            self._watch(namespace, [name])
+        else:
+            self.items.append((namespace, name))
+
+    def _sleeps(self, function: object) -> bool:
+        code = users_code_of(function)
+        if code is None or id(code) in self._awake:
+            return False
+        self.dormant.add(id(code))
+        return True
 
     def _watch(self, mapping: Any, keys: Iterable[Any]) -> None:
         for key in keys:
@@ -144,8 +122,8 @@ class Survey:
     def _watch_attributes(self, owner: object, names: Iterable[str]) -> None:
         for name in names:
             try:
-                self._waiting.append(getattr(owner, name))
-            except (AttributeError, ValueError):  # An empty slot or cell.
+                self._waiting.append(getattr(owner, name, None))
+            except ValueError:  # An empty cell.
                 continue
             self.attributes.append((owner, name))
 
@@ -153,12 +131,13 @@ class Survey:
         self._size += 1
         if self._size > _MOST_ITEMS:
             raise Unrecordable("it can reach too much Python state to check on each call.")
-        if isinstance(thing, (*PLAIN, Op)) or id(thing) in self._seen:
+        if is_plain(thing) or isinstance(thing, Op | logging.Logger) or id(thing) in self._seen:
             return
         self._seen[id(thing)] = thing
         if isinstance(thing, Tensor):
             self.tensors.append(thing)
             self.by_name.append((thing, vars(thing), set(vars(thing))))
+            self._visit_class(type(thing))
         elif isinstance(thing, _VIEWS_OF_DICTS):
             self._waiting += gc.get_referents(thing)
         elif isinstance(thing, np.ndarray):
@@ -166,8 +145,6 @@ class Survey:
                 raise Unrecordable("it reads a NumPy array that is too large to check on each call. Make it a tensor.")
             self.arrays.append(thing)
         elif isinstance(thing, types.ModuleType):
-            if thing is os and "getenv" in self.names:
-                self._waiting.append(os.environ)
             if thing is np and "random" in self.names:
                 self._waiting.append(np.random)
             self.by_name.append((thing, vars(thing), set(vars(thing))))
@@ -175,27 +152,26 @@ class Survey:
             self._visit_object(thing)
 
     def _visit_callable(self, thing: Any) -> bool:
-        name = getattr(thing, "__name__", None) if callable(thing) and _package(thing) in _LIBRARIES else None
-        for module, names in _FICKLE.items() if isinstance(name, str) else ():
-            if name in names and getattr(sys.modules.get(module), name, None) is thing:
-                raise Unrecordable(f"it uses {module}.{name}, whose answer a graph cannot follow.")
         if isinstance(thing, types.FunctionType):
             self._visit_function(thing)
-        elif isinstance(thing, types.MethodType | types.BuiltinMethodType):
-            self._waiting += [getattr(thing, "__func__", None), thing.__self__]
+        elif isinstance(thing, types.MethodType | types.BuiltinMethodType | types.MethodWrapperType):
+            owner = thing.__self__
+            self._waiting += [getattr(thing, "__func__", None), None if is_library(owner) else owner]
         elif isinstance(thing, staticmethod | classmethod):
             self._waiting.append(thing.__func__)
         elif isinstance(thing, property | functools.cached_property):
-            self._waiting.append(thing.fget if isinstance(thing, property) else thing.func)
+            self._waiting += [thing.fget, thing.fset] if isinstance(thing, property) else [thing.func]
         elif isinstance(thing, functools.partial):
+            if isinstance(thing.func, types.BuiltinFunctionType) and (action := forbidden_action(thing.func)):
+                raise Unrecordable(f"it {action}, which a graph cannot do.")  # No witness sees a call from C.
             self._waiting += [thing.func, thing.args, thing.keywords]
+        elif isinstance(thing, operator.attrgetter | operator.methodcaller):
+            self._computes_names = True
         elif isinstance(thing, weakref.ref):
             self._waiting.append(thing())
         elif isinstance(thing, type):
             self._visit_class(thing)
-            if _package(thing) not in _LIBRARIES:
-                self._waiting += [getattr(thing, each, None) for each in ("__init__", "__post_init__")]
-        elif _package(type(thing)) in _LIBRARIES and "__wrapped__" in getattr(thing, "__dict__", ()):
+        elif is_library(type(thing)) and "__wrapped__" in getattr(thing, "__dict__", ()):
             self._waiting.append(thing.__wrapped__)
             self.caches += [thing] if hasattr(thing, "cache_info") else []
         else:
@@ -203,16 +179,19 @@ class Survey:
         return True
 
     def _visit_function(self, function: types.FunctionType) -> None:
-        scope = function.__globals__
-        if str(scope.get("__name__")).partition(".")[0] in _LIBRARIES:  # It may wrap one that is not.
-            self._waiting.append(getattr(function, "__wrapped__", None))
+        scope, code = function.__globals__, users_code_of(function)
+        if code is None:  # It may wrap one that is not a library's, or choose among some, as `singledispatch` does.
+            self._waiting += map(vars(function).get, ("__wrapped__", "registry"))
+            self._waiting.append(os.environ if function is os.getenv else None)
             return
-        names, used = set(_names_in(function.__code__)), set(_operands(function.__code__, "_GLOBAL"))
-        self.names |= names
-        self.by_name.append((None, scope, set()))
-        self._watch(scope, sorted(scope.keys() & (names if "globals" in used else used)))
-        self._waiting += [vars(builtins)[name] for name in used & _FICKLE["builtins"] if name not in scope]
-        self._waiting += [sys.modules.get(name) for name in _operands(function.__code__, "IMPORT_NAME")]
+        used = _code.operands(code, "_GLOBAL")
+        self.names |= _code.names_in(code)
+        self.codes.update(map(id, _code.with_nested(code)))
+        self._computes_names = self._computes_names or _code.computes_names(code)
+        self._watch(scope, sorted(scope.keys() & used))
+        self.by_name.append((None, scope, scope.keys() - used if "globals" in used else set()))
+        self.namespaces += [scope] if "globals" in used else []
+        self._waiting += _code.imported_by(function)
         for cell in function.__closure__ or ():
             self._watch_attributes(cell, ["cell_contents"])
         # An editor that reloads a module replaces the code of its functions.
@@ -222,38 +201,50 @@ class Survey:
 
     def _visit_class(self, kind: type) -> None:
         for base in kind.__mro__:
-            if base not in self._classes and _package(base) not in _LIBRARIES:
-                self._classes.add(base)
-                self.namespaces.append(members := vars(base))
-                special = {name for name in members if name.startswith("__") and callable(members[name])}
-                self._watch(members, sorted((special | {"forward"} & members.keys()) - _NOT_BY_CALLS))
-                self.by_name.append((base, members, {n for n in members if not n.startswith("__") and n != "forward"}))
+            is_ours = package_of(base) == "oarlock" and issubclass(base, Tensor | Layer)  # Scripts patch these.
+            if base in self._classes or (is_library(base) and not is_ours):
+                continue
+            self._classes.add(base)
+            members = vars(base)
+            is_followed = users_code_of if is_ours else lambda member: hasattr(member, "__func__") or callable(member)
+            special = {name for name in members if name.startswith("__") and is_followed(members[name])}
+            seldom = {name for name in special & _SELDOM_CALLED if self._sleeps(members[name])}
+            self._watch(members, sorted((special | {"forward"} & members.keys()) - seldom))
+            self.by_name.append((base, members, {n for n in members if not n.startswith("__") and n != "forward"}))
+            if not is_ours:
+                self.namespaces.append(members)
+                self._waiting += [type(base), *(base.__members__.values() if issubclass(base, enum.Enum) else ())]
 
     def _visit_object(self, thing: Any) -> None:
         kind = type(thing)
         if isinstance(thing, random.Random) or kind.__module__.startswith("numpy.random"):
             self.generators.append(thing)
             return
-        if isinstance(thing, Iterator | io.IOBase | threading.Event) or _package(kind) in _OPAQUE:
+        is_in_c = not (callable(thing) or all(is_library(b) or b.__flags__ & _MADE_AT_RUN_TIME for b in kind.__mro__))
+        is_shared = isinstance(thing, Iterator | io.IOBase | threading.Event | memoryview)
+        if is_in_c or is_shared or package_of(kind) in _OPAQUE:
             raise Unrecordable(f"it uses a {kind.__name__}, whose state a graph cannot follow.")
         if isinstance(thing, dict | list | set | collections.deque | bytearray):
             self.containers.append(thing)
         if isinstance(thing, dict):
             self._watch(thing, list(thing))
-        elif isinstance(thing, list | set | collections.deque | tuple | frozenset):
+            self._waiting.append(thing.default_factory if isinstance(thing, collections.defaultdict) else None)
+        if isinstance(thing, dict | list | set | collections.deque | tuple | frozenset):
             self._waiting += thing
-        self._visit_class(kind)
-        for base in kind.__mro__ if _package(kind) not in _LIBRARIES else ():
+        self._visit_class(thing.__class__)
+        for base in kind.__mro__ if not is_library(kind) else ():
             slots = [name for name, member in vars(base).items() if isinstance(member, types.MemberDescriptorType)]
             self._watch_attributes(thing, slots)
         members = getattr(thing, "__dict__", None)
-        if not isinstance(members, dict) or (not members and isinstance(thing, dict)):
+        if not isinstance(members, dict) or (not members and isinstance(thing, dict) and is_library(kind)):
             return
         self.namespaces.append(members)
+        # A script may give it another class, and each thread sees other attributes of a `local`.
+        self.attributes += [(thing, "__class__"), *[(thing, "__dict__")] * (not isinstance(thing, Layer))]
         # A library's code is not searched for names, so all that it may read counts.
-        bases = [base for base in kind.__mro__ if base not in Layer.__mro__]
-        is_library_read = isinstance(thing, Collection) or any(_package(base) == "oarlock" for base in bases)
-        keys = set(members).difference(_UNREAD_BY_CALLS, getattr(kind, "_unwatched", ()))
+        packages = {package_of(base) for base in kind.__mro__ if base not in Layer.__mro__}
+        is_library_read = isinstance(thing, Collection) or not packages.isdisjoint(("oarlock", "functools", "enum"))
+        keys = set(members).difference(UNREAD_BY_CALLS, getattr(kind, "_unwatched", ()))
         certain = keys if is_library_read else keys & _OF_EVERY_LAYER if isinstance(thing, Layer) else set()
         self._watch(members, sorted(certain))
         self.by_name.append((thing, members, keys - certain))

@@ -3,28 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-import sys
-import threading
+import copy
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from oarlock_comm.spans import COMPILING, span
+
 from ..core.ir import Graph, Value
 from ..core.lengths import Condition
-from ..core.mode import Unrecordable, changed_mode, require_untraced
+from ..core.mode import Unrecordable, changed_mode
 from ..core.tensor import Tensor, wrap
 from ..static._binding import needed
 from ..static._plan import sources_of_gradient
 from ..static._recorder import Recorder
-from ._guards import Guards, Snapshot
+from ._guards import Call, Guards, Snapshot
 from ._nests import PLAIN, leaves, map_leaves, outline
 from ._survey import Survey
+from ._witness import SideEffect, Unsurveyed, Witness
 
 TENSOR = object()  # In a trace's `results`.
-
-
-class SideEffect(Unrecordable):
-    """It may be one that only a first call has, such as filling a cache."""
 
 
 class Trace(NamedTuple):
@@ -44,51 +42,44 @@ def filled(results: Any, tensors: Sequence[Tensor]) -> Any:
     return map_leaves(lambda leaf: next(remaining) if leaf is TENSOR else leaf, results)
 
 
-class _Mute:
-    """Stands for `sys.stdout`, and stops a trace that prints. Other threads write as before."""
-
-    def __init__(self, stream: Any) -> None:
-        self._stream, self._thread = stream, threading.get_ident()
-
-    def write(self, text: str) -> Any:
-        if threading.get_ident() == self._thread:
-            require_untraced("prints")
-        return self._stream.write(text)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
-
-
 @contextlib.contextmanager
 def _tracing(recorder: Recorder, conditions: dict[Condition, str]) -> Iterator[None]:
     refusals: list[Unrecordable] = []
-    mute = sys.stdout = _Mute(sys.stdout)
-    try:
-        with changed_mode(recorder=recorder, refusals=refusals, conditions=conditions, replay=None):
-            yield
-        if refusals:
-            raise refusals[0]
-    finally:
-        if sys.stdout is mute:
-            sys.stdout = mute._stream
+    with changed_mode(recorder=recorder, refusals=refusals, conditions=conditions, replay=None):
+        yield
+    if refusals:
+        raise refusals[0]
 
 
-def _record(function: Callable[..., Any], call: Any, stand_ins: Mapping[int, Tensor]) -> Trace:
-    inputs = [tensor._data for tensor in stand_ins.values()]
+def _stand_in(tensor: Tensor, value: Value) -> Tensor:
+    """It has the tensor's class and marks. A name would differ from call to call."""
+    stand_in = wrap(value, type(tensor))
+    stand_in.stop_gradient = tensor._stop_gradient
+    for name in vars(tensor).keys() - {"_name"}:
+        vars(stand_in)[name] = copy.copy(mark) if isinstance(mark := vars(tensor)[name], dict) else mark
+    return stand_in
+
+
+def _looks(call: Any) -> Any:
+    tensors: list[Tensor] = []
+    shapes = outline(call, tensors, [])
+    return shapes, list(map(id, tensors))
+
+
+def _record(function: Callable[..., Any], call: Any, inputs: Sequence[Value], witness: Witness) -> Trace:
     recorder, conditions = Recorder(inputs), {}  # type: ignore[var-annotated]
     recorder.borrowed.update(inputs)
-    args, kwargs = call = map_leaves(lambda leaf: stand_ins[id(leaf)] if isinstance(leaf, Tensor) else leaf, call)
-    before = [(leaf, getattr(leaf, "_stop_gradient", None)) for leaf in leaves(call)]
+    (args, kwargs), before = call, _looks(call)
+    stand_ins = [leaf for leaf in leaves(call) if isinstance(leaf, Tensor) and isinstance(leaf._data, Value)]
     with _tracing(recorder, conditions):
-        returned = function(*args, **kwargs)
+        with witness.watching():
+            returned = function(*args, **kwargs)
         tensors = [leaf for leaf in leaves(returned) if isinstance(leaf, Tensor)]
         with changed_mode(grad_enabled=True):
             outputs = [recorder.operand(tensor) for tensor in tensors]
-    if [(id(leaf), flag) for leaf, flag in before] != [
-        (id(x), getattr(x, "_stop_gradient", None)) for x in leaves(call)
-    ]:
+    if _looks(call) != before:
         raise Unrecordable("it changes one of its arguments.")
-    if any(tensor._name is not None for tensor in stand_ins.values()):  # A name is made when it is first asked for.
+    if any(tensor._name is not None for tensor in stand_ins):  # A name is made when it is first asked for.
         raise Unrecordable("it uses the name of an argument, which is not part of the signature.")
     for leaf in leaves(returned):
         if not isinstance(leaf, (Tensor, *PLAIN)):
@@ -128,22 +119,49 @@ def _with_constants(trace: Trace) -> Trace:
     return trace._replace(graph=graph, written=list(map(inputs.index, writes)))
 
 
-def trace(function: Callable[..., Any], call: Any, values: Sequence[Value]) -> tuple[Trace, Guards]:
-    """`call` is (args, kwargs), and `values` stand for the distinct tensors in it. The guards say when it is stale."""
-    tensors: list[Tensor] = []
-    others: list[object] = []
-    outline(call, tensors, others)
-    stand_ins = {}
-    for tensor, value in zip({id(tensor): tensor for tensor in tensors}.values(), values, strict=True):
-        stand_ins[id(tensor)] = wrap(value)
-        stand_ins[id(tensor)].stop_gradient = tensor._stop_gradient
-    survey = Survey([function, *others])
+def _attempt(
+    function: Callable[..., Any], call: Any, values: Mapping[int, Value], survey: Survey, by: Witness
+) -> Trace:
+    """An argument that the function can also find by itself is passed as it is, so that `is` has its eager answer."""
+    given = {id(tensor): tensor for tensor in survey.tensors}
+
+    def traced(leaf: Any) -> Any:
+        if isinstance(leaf, Tensor) and id(leaf) not in given:
+            given[id(leaf)] = _stand_in(leaf, values[id(leaf)])
+        return given.get(id(leaf), leaf)
+
     snapshot = Snapshot(survey)
     try:
-        recorded = _record(function, call, stand_ins)
+        recorded = _record(function, map_leaves(traced, call), list(values.values()), by)
     finally:
         change = snapshot.undo()
     if change is not None:
         raise SideEffect(f"it {change}, which a graph cannot do.")
-    recorded = _with_constants(recorded)
-    return recorded, Guards(survey, recorded.captured, others)
+    return recorded
+
+
+@span(COMPILING, "tracing for to_static")
+def trace(
+    function: Callable[..., Any], call: Any, values: Sequence[Value], is_guarded: bool = True
+) -> tuple[Trace, Guards]:
+    """`call` is (args, kwargs), and `values` stand for the distinct tensors in it. The guards say when it is stale.
+
+    Unless it `is_guarded` the function may read what they cannot follow, and the graph has that as it is now.
+    """
+    tensors: list[Tensor] = []
+    others: list[object] = []
+    shapes = outline(call, tensors, others)  # It holds the classes and the keys of the arguments.
+    distinct = {id(tensor): tensor for tensor in tensors}
+    awake: set[int] = set()
+    while True:
+        survey = Survey([function, shapes, *others], awake)
+        witness = Witness(survey.codes if is_guarded else None)
+        try:
+            recorded = _attempt(function, call, dict(zip(distinct, values, strict=True)), survey, witness)
+        except Unsurveyed as error:
+            if id(error.code) not in survey.dormant - awake:
+                raise
+            awake.add(id(error.code))
+        else:
+            recorded = _with_constants(recorded)
+            return recorded, Guards(survey, recorded.captured, Call([*distinct.values()], others), witness.silent_logs)
