@@ -1,5 +1,7 @@
 """Static Programs, and `run_program`."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -186,6 +188,32 @@ def test_run_program_is_one_node_with_gradients_both_ways():
         for got, slope in zip(ol.grad(result.square(), wanted), ol.grad(expected.square(), wanted), strict=True):
             assert_close(got, slope)
         assert type(result.grad_fn).__name__ == "ProgramNode"
+
+
+@pytest.mark.parametrize("level", ["O1", "O2"])
+def test_run_program_follows_auto_cast(level):
+    ol.seed(0)
+    model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1D(4), nn.GELU(), nn.Linear(4, 2))
+    twin, x = copy.deepcopy(model), leaf(normal(8, 3))
+    with recording() as program:
+        y = model(static.data("x", [None, 3]))
+    for enable, dtype in [(True, "float32"), (False, "float32"), (True, "float16")]:
+        with ol.amp.auto_cast(enable, level=level):
+            result, expected = static.run_program(program, {"x": x.astype(dtype)}, [y])[0], twin(x.astype(dtype))
+        assert result.dtype == expected.dtype == (ol.float16 if enable else ol.float32)
+        found = [result, model[1]._mean, *ol.grad(result.square(), [x, model[0].weight])]
+        wanted = [expected, twin[1]._mean, *ol.grad(expected.square(), [x, twin[0].weight])]
+        for pair in zip(found, wanted, strict=True):
+            assert_close(*pair, 1e-2 if enable else 1e-4)
+
+
+@pytest.mark.parametrize("p", [0.25, 1])
+@pytest.mark.parametrize("mode", ["upscale_in_train", "downscale_in_infer"])
+def test_is_test_gives_the_dropout_of_evaluation(p, mode):
+    with recording() as program:
+        y = F.dropout(static.data("x", [4]), p, mode=mode)
+    (result,) = static.run_program(program, {"x": (x := ol.ones([4]))}, [y], is_test=True)
+    assert_close(result, F.dropout(x, p, training=False, mode=mode))
 
 
 def test_run_program_takes_a_range_and_is_test_and_never_a_stale_plan():

@@ -78,7 +78,8 @@ def dropout(
     if training:
         shape = tuple(length if each in axes else 1 for each, length in enumerate(x.shape))
         bits = _keep_mask(count=-(-math.prod(shape) // 8), drop=drop, place=x.place)
-        result = _dropout(as_floating(x), bits, shape=shape, scale=1 / (1 - drop) if upscale and drop < 1 else 1.0)
+        scale = (1 / (1 - drop) if drop < 1 else 0.0) if upscale else 1.0  # A Program tells the mode by it.
+        result = _dropout(as_floating(x), bits, shape=shape, scale=scale)
     else:
         result = x * (1 - drop)
     if inplace:

@@ -1,4 +1,4 @@
-"""Calls that are derived from others: their gradients, and their form for inference."""
+"""Calls that are derived from others: their gradients, and their forms for inference and for mixed precision."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from ..autograd._capture import Capture
 from ..core.dtypes import is_floating
-from ..core.graph import Node
-from ..core.ir import Call, Value
+from ..core.graph import Node, Spec
+from ..core.ir import Call, Graph, Value, replay
 from ..core.lengths import Condition
 from ..core.mode import changed_mode
 from ..core.op_node import join_graph
 from ..core.op_plan import pattern_of
 from ..core.tensor import Tensor, wrap
-from ..ops.casting import clone
+from ..ops.casting import astype, clone
 from ..ops.creation import constant
 from ..ops.spatial.normalization import _by_running_moments
 from ._binding import needed
@@ -67,6 +67,18 @@ def differentiate(
         walk.run(ones, retain_graph=True, create_graph=True)
         found = [edge and walk.found.get(edge) for edge in edges]
         return [None if each is None else recorder.value_of(each) for each in found], recorder, starts
+
+
+def under_auto_cast(graph: Graph, specs: Sequence[Spec], written: Sequence[int]) -> Graph:
+    """The graph with the casts that the present policy makes, for such inputs. What is `written` keeps its dtype."""
+    inputs = [Value(spec, value.place, value.name) for spec, value in zip(specs, graph.inputs, strict=True)]
+    recorder = Recorder(inputs)
+    with changed_mode(recorder=recorder, conditions=None, refusals=None, grad_enabled=True, replay=None):
+        results = replay(graph, list(map(wrap, inputs)))
+        for index, position in enumerate(written, len(results) - len(written)):
+            results[index] = astype(results[index], inputs[position].dtype)
+        outputs = list(map(recorder.value_of, results))
+    return Graph(inputs, {value: tensor._data for value, tensor in recorder.captured.items()}, recorder.calls, outputs)
 
 
 def for_test(calls: Sequence[Call], written: Mapping[Value, Value]) -> tuple[list[Call], dict[Value, Value]]:

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
+from ..core.dtypes import float32, is_half
+from ..core.graph import Spec
 from ..core.ir import Graph, Value
 from ..core.lengths import Condition
 from ..core.mode import kernels, mode, require_unrecorded
@@ -13,25 +16,38 @@ from ._binding import bind, needed, solve
 from ._cache import Recent
 from ._plan import Plan
 from ._program import Program, calls_of
-from ._rewriting import for_test
+from ._rewriting import for_test, under_auto_cast
 
 
 class OpenPlan:
-    """A Plan for each set of shapes that a graph with open axes is called with."""
+    """A Plan for each set of shapes that a graph with open axes is called with. One that `casts` follows auto_cast."""
 
-    def __init__(self, graph: Graph, written: Sequence[int], conditions: Mapping[Condition, str]) -> None:
-        self.graph, self.written, self.conditions = graph, written, conditions
+    def __init__(
+        self, graph: Graph, written: Sequence[int], conditions: Mapping[Condition, str], casts: bool = False
+    ) -> None:
+        self.graph, self.written, self.conditions, self._casts = graph, written, conditions, casts
         self._plans: Recent[Plan] = Recent()
 
     def __call__(self, inputs: list[Tensor]) -> list[Tensor]:
         require_unrecorded("runs a Program")
         tracked = [mode.grad_enabled and not tensor._stop_gradient for tensor in inputs]
-        key = kernels.enabled, *tracked, *[(type(x._data), x._data.shape, x._data.dtype) for x in inputs]
-        return self._plans.fetch(key, lambda: Plan(self.bound(inputs), self.written, tracked))(inputs)
+        policy: Any = mode.autocast if self._casts else None
+        looks = [(type(x._data), x._data.shape, x._data.dtype) for x in inputs]
+        key = kernels.enabled, policy and policy.key, *tracked, *looks
+        bound = self.bound if policy is None else self._cast
+        return self._plans.fetch(key, lambda: Plan(bound(inputs), self.written, tracked))(inputs)
 
-    def bound(self, inputs: Sequence[Tensor]) -> Graph:
+    def _cast(self, inputs: Sequence[Tensor]) -> Graph:
+        """An input may have 16 bits where the graph has 32, since that is what auto_cast makes of earlier ops."""
+        declared = [
+            Spec(x._spec().shape, float32) if value.dtype == float32 and is_half(x.dtype) else x._spec()
+            for value, x in zip(self.graph.inputs, inputs, strict=True)
+        ]
+        return under_auto_cast(self.bound(inputs, declared), [x._spec() for x in inputs], self.written)
+
+    def bound(self, inputs: Sequence[Tensor], declared: Sequence[Spec] = ()) -> Graph:
         place = common_place([tensor._data for tensor in inputs], "The program") if inputs else as_place(None)
-        specs = {value: tensor._spec() for value, tensor in zip(self.graph.inputs, inputs, strict=True)}
+        specs = dict(zip(self.graph.inputs, declared or [tensor._spec() for tensor in inputs], strict=True))
         return bind(self.graph, solve(specs, self.conditions), place)
 
 
@@ -53,7 +69,8 @@ def run_program(
 
     `inputs` gives a tensor for each value that the range reads and does not compute, by that value or its name. The
     Program's own parameters serve unless `parameters` has others for them. Gradients flow to both. `is_test` runs the
-    ops as `clone(for_test=True)` has them. Plans are cached under `program_id`, by default the Program's own.
+    ops as `clone(for_test=True)` has them. Under `auto_cast` they are cast as eager ops are. Plans are cached under
+    `program_id`, by default the Program's own.
     """
     if not isinstance(program, Program) or not isinstance(inputs, Mapping) or not isinstance(outputs, list | tuple):
         raise TypeError("run_program takes a Program, a dict of its inputs, and a list of its outputs.")
@@ -89,4 +106,5 @@ def _cut(program: Program, span: tuple[int, int], given: list[Value], results: l
         if value not in given and value not in program._recorder.captured:
             shown = repr(value.name) if value.name else f"a {value.spec} from outside the range"
             raise ValueError(f"run_program needs {shown}, which is not among its inputs.")
-    return OpenPlan(graph._replace(inputs=inputs), list(map(inputs.index, written)), dict(program._conditions))
+    positions = list(map(inputs.index, written))
+    return OpenPlan(graph._replace(inputs=inputs), positions, dict(program._conditions), casts=True)
