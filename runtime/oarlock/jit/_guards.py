@@ -1,216 +1,98 @@
-"""The Python state that a trace was made in: whether it still stands, and how to get back to it."""
+"""Whether the Python state that a trace was made in still stands.
+
+It is checked on each call, so the checks are written out as one straight function. Its text holds only fixed words and
+numbered names.
+"""
 
 from __future__ import annotations
 
-import random
-import sys
-from collections.abc import Callable, Iterable, Sequence
-from itertools import chain, repeat
-from operator import attrgetter, getitem, is_
-from types import ModuleType
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from operator import is_
+from typing import Any
 
 from ..core.tensor import Tensor
-from ._code import is_library
-from ._nests import comparable, is_plain
+from ._nests import is_same
 from ._survey import UNREAD_BY_CALLS, Survey
 
-_data, _stop_gradient = attrgetter("_data"), attrgetter("_stop_gradient")
 _MISSING = object()
 
-Alarm = Callable[[], bool]
 
-
-def _looks(tensor: Tensor) -> tuple[object, ...]:
-    return tensor._spec(), type(tensor._data)
-
-
-def _is_same(old: object, new: object) -> bool:
-    return old is new or (is_plain(old) and is_plain(new) and comparable(old) == comparable(new))
-
-
-class Call(NamedTuple):
-    """What is in a call's arguments. Each tensor is there once."""
-
-    tensors: Sequence[Tensor]
-    others: Sequence[object]
+def _has_members(container: Collection[object], old: list[object]) -> bool:
+    return len(container) == len(old) and (all(map(is_, container, old)) or all(map(is_same, container, old)))
 
 
 class Guards:
-    """They are checked on each call, so nearly all of the work is done by loops in C, on identities."""
+    """`hold` takes a call's distinct tensors. An alarm is a function that answers True once the trace is stale."""
 
-    def __init__(self, survey: Survey, captured: Iterable[Tensor], call: Call, alarms: Sequence[Alarm]) -> None:
-        self._others = call.others  # Signatures have their ids, which must not pass to other objects.
-        self._alarms = alarms
-        items = {(id(mapping), key): (mapping, key) for mapping, key in survey.items}.values()
-        self._mappings, self._keys = ([pair[side] for pair in items] for side in (0, 1))
-        self._owners = [owner for owner, _ in survey.attributes]
-        self._names = [name for _, name in survey.attributes]
-        self._filled = [each for each in survey.containers if each]
-        self._empty = [each for each in survey.containers if not each]
-        self._lengths = list(map(len, self._filled))
-        self._namespaces = survey.namespaces
-        self._members = list(map(list, self._namespaces))
-        self._objects = self._read()
-        self._tensors = list({id(tensor): tensor for tensor in (*survey.tensors, *captured)}.values())
-        self._flags = list(map(_stop_gradient, self._tensors))
-        self._arrays_of_tensors, self._looks = list(map(_data, self._tensors)), list(map(_looks, self._tensors))
-        self._arrays = [(array, array.shape, array.tobytes()) for array in survey.arrays]
-        # The function can tell an argument that it also finds by itself from any other.
-        self._known = {id(tensor): id(tensor) for tensor in survey.tensors}.get
-        self._aliases = list(map(self._known, map(id, call.tensors)))
+    def __init__(
+        self,
+        survey: Survey,
+        captured: Iterable[Tensor],
+        arguments: Sequence[Tensor],
+        others: Sequence[object],
+        alarms: Iterable[Callable[[], bool]],
+    ) -> None:
+        self._others = others  # Signatures have their ids, which must not pass to other objects.
+        self._scope: dict[str, Any] = {"is_same": is_same, "has_members": _has_members, "MISSING": _MISSING}
+        self._names: dict[int, str] = {}
+        self._conditions: dict[str, None] = {}
+        self._guard_members(survey)
+        self._guard_values(survey)
+        self._guard_tensors([*survey.tensors, *captured])
+        self._guard_aliases(survey.tensors, arguments)
+        for alarm in alarms:
+            self._require("not {}()", alarm)
+        checks = "".join(f"  if not ({condition}): return False\n" for condition in self._conditions)
+        text = f"def hold(arguments):\n try:\n{checks}  return True\n except GONE: return False"
+        self._scope["GONE"] = LookupError, ReferenceError, ValueError
+        exec(compile(text, "<guards>", "exec"), self._scope)
+        self.hold: Callable[[Sequence[Tensor]], bool] = self._scope.pop("hold")
 
-    def _read(self) -> list[Any]:
-        return [
-            *map(getitem, self._mappings, self._keys),
-            *map(getattr, self._owners, self._names, repeat(_MISSING)),
-            *chain.from_iterable(self._filled),
-        ]
+    def _require(self, condition: str, *operands: object) -> None:
+        names = [self._names.setdefault(id(operand), f"g{len(self._names)}") for operand in operands]
+        self._scope.update(zip(names, operands, strict=True))
+        self._conditions[condition.format(*names)] = None
 
-    def hold(self, arguments: Sequence[Tensor]) -> bool:
-        if (
-            any(self._empty)
-            or list(map(len, self._filled)) != self._lengths
-            or list(map(list, self._namespaces)) != self._members
-            or list(map(_stop_gradient, self._tensors)) != self._flags
-            or list(map(self._known, map(id, arguments))) != self._aliases
-            or (self._alarms and any(alarm() for alarm in self._alarms))
-        ):
-            return False
-        try:
-            objects = self._read()
-        except (LookupError, ReferenceError, ValueError):
-            return False
-        if not all(map(is_, objects, self._objects)):
-            if not all(map(_is_same, self._objects, objects)):
-                return False
-            self._objects = objects
-        if not all(map(is_, map(_data, self._tensors), self._arrays_of_tensors)):
-            if list(map(_looks, self._tensors)) != self._looks:
-                return False
-            self._arrays_of_tensors = list(map(_data, self._tensors))
-        return not self._arrays or all(now.shape == shape and now.tobytes() == old for now, shape, old in self._arrays)
+    def _guard_members(self, survey: Survey) -> None:
+        watched = {(id(mapping), key) for mapping, key in survey.items}
 
+        def has_only_watched(mapping: Mapping[str, Any]) -> bool:
+            return all(key in UNREAD_BY_CALLS or (id(mapping), key) in watched for key in mapping)
 
-def _draws(generator: Any) -> Any:
-    if hasattr(generator, "getstate"):
-        return None if isinstance(generator, random.SystemRandom) else generator.getstate()
-    return generator.get_state(legacy=False) if hasattr(generator, "get_state") else _bits(generator).state
+        for namespace in survey.namespaces:
+            if has_only_watched(namespace):  # So none can make room for another unnoticed.
+                self._require("len({}) == {}", namespace, len(namespace))
+            else:
+                self._require("[*{}] == {}", namespace, list(namespace))
+        for container in survey.containers:
+            if not container:
+                self._require("not {}", container)
+            elif all(type(member) is str for member in container) and isinstance(container, dict):
+                self._require("[*{}] == {}", container, list(container))
+            else:
+                self._require("has_members({}, {})", container, list(container))
 
+    def _guard_values(self, survey: Survey) -> None:
+        for mapping, key in survey.items:
+            self._require("{0}[{1}] is {2} or is_same({0}[{1}], {2})", mapping, key, mapping[key])
+        for owner, name in survey.attributes:
+            condition = "(now := getattr({0}, {1}, MISSING)) is {2} or is_same(now, {2})"
+            self._require(condition, owner, name, getattr(owner, name, _MISSING))
+        for array in survey.arrays:
+            self._require("{0}.shape == {1} and {0}.tobytes() == {2}", array, array.shape, array.tobytes())
 
-def _bits(generator: Any) -> Any:
-    return getattr(generator, "bit_generator", generator)
+    def _guard_tensors(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in {id(tensor): tensor for tensor in tensors}.values():
+            data = tensor._data
+            self._require("{}._stop_gradient is {}", tensor, tensor._stop_gradient)
+            condition = "type(now := {0}._data) is {1} and now.shape == {2} and (now.dtype is {3} or now.dtype == {3})"
+            self._require(condition, tensor, type(data), data.shape, data.dtype)
 
-
-def _flattened(state: Any) -> Any:
-    if isinstance(state, dict):
-        return [_flattened(part) for part in state.values()]
-    return state.tobytes() if isinstance(state, np.ndarray) else state
-
-
-def _differ(old: Iterable[object], new: Iterable[object]) -> bool:
-    old, new = list(old), list(new)
-    return len(old) != len(new) or not all(map(_is_same, old, new))
-
-
-def _restore(owner: object, name: str, value: object) -> None:
-    if value is _MISSING:
-        object.__delattr__(owner, name)
-    else:
-        object.__setattr__(owner, name, value)
-
-
-def _comes_by_itself(owner: object, name: str, value: object) -> bool:
-    """Whether it is a new attribute that Python or oarlock has made on first use."""
-    is_special = name in UNREAD_BY_CALLS or (name.startswith("__") and name.endswith("__"))
-    return is_special or isinstance(value, ModuleType) or (name == "_name" and isinstance(owner, Tensor))
-
-
-class Snapshot:
-    """Taken before a trace, whose side effects it undoes. The function can then run eagerly, for the first time."""
-
-    def __init__(self, survey: Survey) -> None:
-        self._survey = survey
-        self._items = [mapping[key] for mapping, key in survey.items]
-        self._attributes = [getattr(owner, name, _MISSING) for owner, name in survey.attributes]
-        self._members = [list(each.items() if isinstance(each, dict) else each) for each in survey.containers]
-        self._keys = [set(namespace) for _, namespace, _ in survey.by_name]
-        self._flags = [(tensor._stop_gradient, tensor._edge) for tensor in survey.tensors]
-        self._arrays = [array.copy() for array in survey.arrays]
-        self._cached = [cache.cache_info().misses for cache in survey.caches]
-        shared = [random, *([np.random] if "numpy.random" in sys.modules else [])]
-        self._draws = [(each, _draws(each)) for each in (*shared, *survey.generators) if not hasattr(each, "entropy")]
-
-    def undo(self) -> str | None:
-        """Returns what had changed, if anything."""
-        changes = [*self._undo_containers(), *self._undo_names(), *self._undo_others()]
-        return changes[0] if changes else None
-
-    def _undo_names(self) -> Iterable[str]:
-        survey = self._survey
-        owners = {id(namespace): owner for owner, namespace, _ in survey.by_name}
-        for (mapping, key), old in zip(survey.items, self._items, strict=True):
-            if key not in mapping or not _is_same(old, mapping[key]):
-                if isinstance(mapping, dict):
-                    mapping[key] = old
-                else:
-                    setattr(owners[id(mapping)], key, old)
-                yield f"assigns to {key}"
-        for (owner, name), old in zip(survey.attributes, self._attributes, strict=True):
-            if not _is_same(old, getattr(owner, name, _MISSING)):
-                _restore(owner, name, old)
-                yield (
-                    "assigns to a variable of an enclosing function"
-                    if name == "cell_contents"
-                    else f"assigns to {name}"
-                )
-        for (owner, namespace, _), keys in zip(survey.by_name, self._keys, strict=True):
-            for key in sorted(namespace.keys() - keys) if not is_library(owner) else ():
-                if _comes_by_itself(owner, key, namespace[key]):
-                    continue
-                if isinstance(namespace, dict):
-                    del namespace[key]
-                else:
-                    delattr(owner, key)
-                yield f"assigns to {key}"
-
-    def _undo_containers(self) -> Iterable[str]:
-        container: Any
-        for container, old in zip(self._survey.containers, self._members, strict=True):
-            if isinstance(container, dict):
-                keys = [key for key, _ in old]
-                if _differ(keys, container) or _differ([value for _, value in old], container.values()):
-                    changed = [key for key, value in old if not _is_same(value, container.get(key))]
-                    changed += [key for key in container if key not in keys]
-                    container.clear()
-                    for key, value in old:
-                        container[key] = value
-                    yield f"assigns to {changed[0]}" if changed else "reorders a dict"
-            elif _differ(old, container):
-                container.clear()
-                (container.update if isinstance(container, set) else container.extend)(old)
-                yield f"changes a {type(container).__name__} that outlives the call"
-
-    def _undo_others(self) -> Iterable[str]:
-        survey = self._survey
-        for tensor, (flag, edge) in zip(survey.tensors, self._flags, strict=True):
-            if tensor._stop_gradient != flag:
-                tensor._stop_gradient, tensor._edge = flag, edge
-                yield "changes a tensor's stop_gradient"
-        for array, old in zip(survey.arrays, self._arrays, strict=True):
-            if array.tobytes() != old.tobytes():
-                array[...] = old
-                yield "changes a NumPy array"
-        for cache, misses in zip(survey.caches, self._cached, strict=True):
-            if cache.cache_info().misses != misses:
-                cache.cache_clear()  # It may now hold tensors without values.
-                yield f"fills the cache of {cache.__name__}"
-        for generator, old in self._draws:
-            if _flattened(_draws(generator)) != _flattened(old):
-                if setter := getattr(generator, "setstate", None) or getattr(generator, "set_state", None):
-                    setter(old)
-                else:
-                    _bits(generator).state = old
-                yield "draws Python's or NumPy's random numbers"
+    def _guard_aliases(self, known: Sequence[Tensor], arguments: Sequence[Tensor]) -> None:
+        """The function can tell an argument that it also finds by itself from any other."""
+        ids = set(map(id, known))
+        for position, tensor in enumerate(arguments) if ids else ():
+            if id(tensor) in ids:
+                self._require("arguments[{}] is {}", position, tensor)
+            else:
+                self._require("id(arguments[{}]) not in {}", position, ids)

@@ -51,6 +51,10 @@ def comparable(value: Any) -> Any:
     return type(value), repr(value) if isinstance(value, float | complex | np.generic) else value
 
 
+def is_same(old: object, new: object) -> bool:
+    return old is new or (is_plain(old) and is_plain(new) and comparable(old) == comparable(new))
+
+
 def _marks(value: Any, others: list[object]) -> Any:
     if isinstance(value, dict):
         return tuple([(key, _marks(item, others)) for key, item in value.items() if key != "_name"])

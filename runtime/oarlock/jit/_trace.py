@@ -17,8 +17,9 @@ from ..core.tensor import Tensor, wrap
 from ..static._binding import needed
 from ..static._plan import sources_of_gradient
 from ..static._recorder import Recorder
-from ._guards import Call, Guards, Snapshot
+from ._guards import Guards
 from ._nests import PLAIN, leaves, map_leaves, outline
+from ._snapshot import Snapshot
 from ._survey import Survey
 from ._witness import SideEffect, Unsurveyed, Witness
 
@@ -164,4 +165,4 @@ def trace(
             awake.add(id(error.code))
         else:
             recorded = _with_constants(recorded)
-            return recorded, Guards(survey, recorded.captured, Call([*distinct.values()], others), witness.silent_logs)
+            return recorded, Guards(survey, recorded.captured, [*distinct.values()], others, witness.silent_logs)
