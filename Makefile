@@ -22,6 +22,7 @@ test-openmpi: .venv/.installed-dev $(OPEN_MPI)/.installed
 test-paddle: $(PEERS)/.installed
 	$(PEERS)/bin/python -m pytest tests/differential
 	FRAMEWORK=paddle $(PEERS)/bin/python -m pytest --confcutdir tests/conformance tests/conformance
+	$(PEERS)/bin/python -m pytest tests/test_pytorch_guide.py
 
 test-distilgpt2: $(PEERS)/.installed
 	$(PEERS)/bin/python -m pytest -s tests/distilgpt2_check.py
@@ -33,10 +34,11 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy tests/manual/typed_script.py
 	$(BIN)/lint-imports
 
 reference: .venv/.installed
-	$(BIN)/python -m tests.manual.reference
+	$(BIN)/python -m tests.manual.draw
 
 bench: .venv/.installed $(PEERS)/.installed
 	$(BIN)/python benchmarks/compare.py --peers $(PEERS)/bin/python

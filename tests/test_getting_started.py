@@ -29,14 +29,6 @@ def test_the_digits_train_alike_on_two_ranks_and_alone():
     assert together.stderr == "" and alone.stderr.count("Warning") == 1 and "launch --nproc" in alone.stderr
 
 
-def test_the_readmes_script_runs(tmp_path):
-    script = write_script(
-        tmp_path, re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1], ""
-    )
-    job = run(LAUNCH, "--nproc", 2, script)
-    assert job.returncode == 0 and "loss" in job.stdout, job.stderr
-
-
 def test_one_process_warns_once_loads_no_mpi_and_uses_every_core(tmp_path):
     script = write_script(
         tmp_path,
@@ -61,7 +53,7 @@ def test_one_process_warns_once_loads_no_mpi_and_uses_every_core(tmp_path):
     assert kernel_threads == cores.usable_cores() and blas_threads >= min(kernel_threads, 64)
 
 
-def test_the_wheel_holds_three_packages_the_digits_and_their_credit(tmp_path):
+def test_the_wheel_holds_three_packages_their_types_the_digits_and_their_credit(tmp_path):
     assert run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT).returncode == 0
     (path,) = tmp_path.glob("*-py3-none-any.whl")
     with zipfile.ZipFile(path) as wheel:
@@ -69,5 +61,7 @@ def test_the_wheel_holds_three_packages_the_digits_and_their_credit(tmp_path):
         (info,) = {name.split("/")[0] for name in names if ".dist-info" in name}
         assert {name.split("/")[0] for name in names} == {"oarlock", "oarlock_comm", "oarlock_launch", info}
         assert "oarlock/vision/datasets/digits.csv.gz" in names
+        assert {"oarlock/py.typed", "oarlock_comm/py.typed", "oarlock_launch/py.typed"} < set(names)
+        assert "oarlock/__init__.pyi" in names
         assert b"Alpaydin" in wheel.read(f"{info}/licenses/NOTICE")
         assert b"launch = oarlock_launch.cli:main" in wheel.read(f"{info}/entry_points.txt")

@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Generator
-from typing import Any
+from typing import Any, TypeVar, cast, overload
 
 from ..core.mode import mode
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class _GradMode:
@@ -24,7 +26,7 @@ class _GradMode:
     def __exit__(self, *_: object) -> None:
         mode.grad_enabled = self._outer.pop()
 
-    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def __call__(self, function: _Function) -> _Function:
         def call(*args: Any, **kwargs: Any) -> Any:
             with _GradMode(self._enabled):
                 return function(*args, **kwargs)
@@ -40,14 +42,22 @@ class _GradMode:
                     return stop.value
                 sent = yield value
 
-        return functools.wraps(function)(generate if inspect.isgeneratorfunction(function) else call)
+        return cast(_Function, functools.wraps(function)(generate if inspect.isgeneratorfunction(function) else call))
 
 
+@overload
+def no_grad(func: None = None) -> _GradMode: ...
+@overload
+def no_grad(func: _Function) -> _Function: ...
 def no_grad(func: Callable[..., Any] | None = None) -> Any:
     """Record no gradients in a `with` block or a decorated function."""
     return _GradMode(False) if func is None else _GradMode(False)(func)
 
 
+@overload
+def enable_grad(func: None = None) -> _GradMode: ...
+@overload
+def enable_grad(func: _Function) -> _Function: ...
 def enable_grad(func: Callable[..., Any] | None = None) -> Any:
     """Record gradients in a `with` block or a decorated function, also under `no_grad`."""
     return _GradMode(True) if func is None else _GradMode(True)(func)
@@ -64,7 +74,7 @@ class set_grad_enabled(_GradMode):
         if not self._outer:
             super().__enter__()
 
-    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def __call__(self, function: _Function) -> _Function:
         self.__exit__()
         return super().__call__(function)
 

@@ -205,6 +205,7 @@ def _(dy: Tensor, x: Tensor) -> Tensor:
 
 @keywords(input="x", other="y", out=True)
 def multiply(x: Operand, y: Operand, name: str | None = None) -> Tensor:
+    """`x * y`."""
     if pair := _float_and_number(x, y):
         return named(_scale(pair[0], scale=pair[1], bias=0), name)
     return named(_multiply(*promote(x, y, "multiply")), name)
@@ -212,6 +213,7 @@ def multiply(x: Operand, y: Operand, name: str | None = None) -> Tensor:
 
 @keywords(input="x", out=True)
 def neg(x: Tensor, name: str | None = None) -> Tensor:
+    """`-x`."""
     return multiply(x, -1, name) if is_floating(require_tensor(x, "neg").dtype) else subtract(0, x, name)
 
 
@@ -325,6 +327,7 @@ def _(dy: Tensor, x: Tensor, exponent: Number) -> Tensor:
 
 @keywords(input="x", exponent="y", out=True)
 def pow(x: Operand, y: Operand, name: str | None = None) -> Tensor:
+    """`x ** y`."""
     exponent = as_number(y)
     if isinstance(x, Tensor) and exponent is not None:
         base = as_floating(x) if exponent < 0 else widened_for(x, exponent)

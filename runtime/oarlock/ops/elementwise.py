@@ -56,6 +56,7 @@ def on_any_by(kernel: Kernel, precision: Precision = Precision.FOLLOW) -> Callab
 
 @on_any_by(activations.exp, Precision.FULL)
 def _exp(xp: Namespace, x: Array) -> Array:
+    """e to the power `x`."""
     return xp.exp(x)
 
 
@@ -83,6 +84,7 @@ def _(dy: Tensor, x: Tensor) -> Tensor:
     kernel=activations.log,
 )
 def _log(xp: Namespace, x: Array) -> Array:
+    """The natural logarithm."""
     return xp.log(x)
 
 
@@ -93,6 +95,7 @@ def _(dy: Tensor, x: Tensor) -> Tensor:
 
 @_wide_on_positive
 def _log2(xp: Namespace, x: Array) -> Array:
+    """The logarithm to base 2."""
     return xp.log2(x)
 
 
@@ -103,6 +106,7 @@ def _(dy: Tensor, x: Tensor) -> Tensor:
 
 @_wide_on_positive
 def _log10(xp: Namespace, x: Array) -> Array:
+    """The logarithm to base 10."""
     return xp.log10(x)
 
 
@@ -145,6 +149,7 @@ def logit(x: Tensor, eps: float | None = None, name: str | None = None) -> Tenso
 
 @_on_positive
 def _sqrt(xp: Namespace, x: Array) -> Array:
+    """The square root."""
     return xp.sqrt(x)
 
 
@@ -166,6 +171,7 @@ def _(dy: Tensor, out: Tensor) -> Tensor:
 
 @_wide_on_positive
 def _reciprocal(xp: Namespace, x: Array) -> Array:
+    """1 / x."""
     return 1 / x
 
 
@@ -176,6 +182,7 @@ def _(dy: Tensor, out: Tensor) -> Tensor:
 
 @_wide_on_any
 def _square(xp: Namespace, x: Array) -> Array:
+    """x * x."""
     return x * x
 
 
@@ -186,6 +193,7 @@ def _(dy: Tensor, x: Tensor) -> Tensor:
 
 @on_any
 def _abs(xp: Namespace, x: Array) -> Array:
+    """The absolute value."""
     return xp.abs(x)
 
 
@@ -196,6 +204,7 @@ def _(dy: Tensor, x: Tensor) -> Tensor:
 
 @on_any_by(activations.tanh)
 def _tanh(xp: Namespace, x: Array) -> Array:
+    """The hyperbolic tangent."""
     return xp.tanh(x)
 
 
@@ -223,16 +232,19 @@ def _(dy: Tensor, x: Tensor) -> Tensor:
 
 @on_any
 def _sign(xp: Namespace, x: Array) -> Array:
+    """-1, 0 or 1."""
     return xp.sign(x)
 
 
 @on_any
 def _floor(xp: Namespace, x: Array) -> Array:
+    """The greatest whole number that is not above `x`."""
     return xp.floor(x).astype(x.dtype, copy=False)
 
 
 @on_any
 def _ceil(xp: Namespace, x: Array) -> Array:
+    """The least whole number that is not below `x`."""
     return xp.ceil(x).astype(x.dtype, copy=False)
 
 

@@ -97,6 +97,7 @@ def matmul(
 
 @keywords(out=True)
 def mm(input: Tensor, mat2: Tensor, name: str | None = None) -> Tensor:
+    """`matmul`, without its options."""
     return matmul(input, mat2, name=name)
 
 

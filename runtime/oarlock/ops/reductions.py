@@ -236,11 +236,13 @@ def _all(xp: Namespace, x: Array, *, axes: Shape, keepdim: bool) -> Array:
 
 @_spellings
 def all(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+    """Whether every element is true, over `axis` or else over all."""
     return _reduce(_all, astype(require_tensor(x, "all"), bool_), axis, keepdim, name)
 
 
 @_spellings
 def any(x: Tensor, axis: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+    """Whether some element is true, over `axis` or else over all."""
     return named(~all(~astype(require_tensor(x, "any"), bool_), axes_of(x, axis, "any"), keepdim), name)
 
 

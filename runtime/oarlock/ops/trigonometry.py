@@ -37,6 +37,7 @@ _overflowing = op(infer=like_input, kind=Kind.ELEMENTWISE, precision=Precision.F
 
 @on_any
 def _sin(xp: Namespace, x: Array) -> Array:
+    """The sine, of radians."""
     return xp.sin(x)
 
 
@@ -47,6 +48,7 @@ def _(dy: Tensor, x: Tensor) -> Tensor:
 
 @on_any
 def _cos(xp: Namespace, x: Array) -> Array:
+    """The cosine, of radians."""
     return xp.cos(x)
 
 
@@ -57,6 +59,7 @@ def _(dy: Tensor, x: Tensor) -> Tensor:
 
 @_overflowing
 def _tan(xp: Namespace, x: Array) -> Array:
+    """The tangent, of radians."""
     return xp.tan(x)
 
 
@@ -67,6 +70,7 @@ def _(dy: Tensor, x: Tensor) -> Tensor:
 
 @_on_shares
 def _asin(xp: Namespace, x: Array) -> Array:
+    """The inverse sine, in radians."""
     return xp.arcsin(x)
 
 
@@ -77,6 +81,7 @@ def _(dy: Tensor, x: Tensor) -> Tensor:
 
 @_on_shares
 def _acos(xp: Namespace, x: Array) -> Array:
+    """The inverse cosine, in radians."""
     return xp.arccos(x)
 
 
@@ -87,6 +92,7 @@ def _(dy: Tensor, x: Tensor) -> Tensor:
 
 @on_any
 def _atan(xp: Namespace, x: Array) -> Array:
+    """The inverse tangent, in radians."""
     return xp.arctan(x)
 
 
@@ -97,6 +103,7 @@ def _(dy: Tensor, x: Tensor) -> Tensor:
 
 @_overflowing
 def _sinh(xp: Namespace, x: Array) -> Array:
+    """The hyperbolic sine."""
     return xp.sinh(x)
 
 
@@ -107,6 +114,7 @@ def _(dy: Tensor, x: Tensor) -> Tensor:
 
 @_overflowing
 def _cosh(xp: Namespace, x: Array) -> Array:
+    """The hyperbolic cosine."""
     return xp.cosh(x)
 
 
@@ -117,6 +125,7 @@ def _(dy: Tensor, x: Tensor) -> Tensor:
 
 @on_any
 def _asinh(xp: Namespace, x: Array) -> Array:
+    """The inverse hyperbolic sine."""
     return xp.arcsinh(x)
 
 
@@ -127,6 +136,7 @@ def _(dy: Tensor, x: Tensor) -> Tensor:
 
 @op(infer=like_input, kind=Kind.ELEMENTWISE, samples=[Sample(Draw((2, 3), "float", 1.2, 3))])
 def _acosh(xp: Namespace, x: Array) -> Array:
+    """The inverse hyperbolic cosine."""
     return xp.arccosh(x)
 
 
@@ -137,6 +147,7 @@ def _(dy: Tensor, x: Tensor) -> Tensor:
 
 @_on_shares
 def _atanh(xp: Namespace, x: Array) -> Array:
+    """The inverse hyperbolic tangent."""
     return xp.arctanh(x)
 
 
