@@ -10,11 +10,14 @@ import numpy as np
 
 from . import guard
 from .backlog import Backlog, drain_all
+from .folded_buckets import FoldedBuckets, OwnBuckets, reduction_for
 from .guard import Signature
 from .mailbox import Mailbox
 from .parts import Parts
 from .pickling import pickled
 from .progress import Late, Progress
+from .span_buckets import with_spans
+from .spans import COMMUNICATION, span
 from .transport import (
     MAX,
     MIN,
@@ -73,6 +76,7 @@ class Channel:
                 "run out of batches would never come to it. Move it after the block."
             )
 
+    @span(COMMUNICATION, lambda args: args[1].kind)
     def _run(self, signature: Signature, collective: Callable[..., _Result], *args: Any) -> _Result:
         self.require_usable()
         if Channel.joined and not self.backlog.is_here:  # A background call was checked where it was started.
@@ -206,7 +210,14 @@ class Channel:
 
     def buckets(self, specs: Sequence[BucketSpec], kind: str) -> Buckets:
         """Arrays to average again and again, on a channel of their own. All ranks must pass the same specs."""
-        return self._run(Signature(kind), self.transport.buckets, specs)
+        return with_spans(self._run(Signature(kind), self.transport.buckets, specs), specs, kind)
+
+    def folded_buckets(self, specs: Sequence[BucketSpec], kind: str, terms: int) -> FoldedBuckets:
+        """As `buckets`, for a mean of `terms` that has the same bits on any number of ranks."""
+        if self.size == 1:
+            return FoldedBuckets(OwnBuckets(specs), terms, 0, 1)
+        ordered = self._run(Signature(kind), self.transport.ordered_buckets, specs, reduction_for(terms, self.size))
+        return FoldedBuckets(with_spans(ordered, specs, kind), terms, self.rank, self.size)
 
     def finish(self, buckets: Buckets, signature: Signature, report: np.ndarray) -> np.ndarray:
         """End a pass over `buckets`, and return every rank's `report`: bytes, of a length that the signature implies.

@@ -39,14 +39,20 @@ def is_narrow(array: Any) -> bool:
 
 
 def all_reduce(
-    comm: MPI.Intracomm, shares: Sequence[Share], reduction: int, terms: int, number: int, library: Any = np
+    comm: MPI.Intracomm,
+    shares: Sequence[Share],
+    reduction: int,
+    terms: int,
+    number: int,
+    library: Any = np,
+    in_one_team: bool = False,
 ) -> Steps:
     """Reduce each share in place. All have as many peers, and the peers agree on their order.
 
     AVG divides the sum by `terms`. But 16-bit floats, whose sums would overflow, get the mean over the peers.
     `number` tells apart the reductions that are under way together. On a GPU, the reduction must be AVG.
     """
-    sizes = team_sizes(len(shares[0].peers))
+    sizes = [len(shares[0].peers)] if in_one_team else team_sizes(len(shares[0].peers))
     tags = itertools.count(2 * len(sizes) * number)
 
     def stage(shares: Sequence[Share], sizes: Sequence[int]) -> Steps:

@@ -37,6 +37,7 @@ class TravellingBuckets:
     """Takes each started bucket through its steps, on whichever thread calls: the rank's own, or the courier."""
 
     arrays: list[Any]
+    on_arrival: Callable[[int], None] | None = None  # Tells a timeline which bucket has its mean.
     _comparison: Calls  # Of the pass under way.
 
     def __init__(self, parent: MPI.Intracomm, progress: Progress, has_courier: bool) -> None:
@@ -90,7 +91,10 @@ class TravellingBuckets:
         if not is_agreed(self._comparison):
             return False
         while self._begun < self._started and self._can_begin(self._begun):
-            self._under_way[self._average(self._begun)] = lambda: True
+            steps = self._average(self._begun)
+            if self.on_arrival is not None:
+                steps = _followed_by(steps, self.on_arrival, self._begun)
+            self._under_way[steps] = lambda: True
             self._begun += 1
         for steps in list(self._under_way):
             while steps in self._under_way and self._under_way[steps]():
@@ -134,6 +138,23 @@ class MpiBuckets(TravellingBuckets):
         if library is np and not exchange.is_narrow(array):
             return _average_by_mpi(comm, array)
         return exchange.all_reduce(comm, [Share(array, range(comm.size))], AVG, comm.size, number, library)
+
+
+class OrderedBuckets(MpiBuckets):
+    """Summed in rank order, which neither MPI's reductions nor summing each host first would keep."""
+
+    def __init__(self, parent: MPI.Intracomm, specs: Sequence[BucketSpec], progress: Progress, reduction: int) -> None:
+        super().__init__(parent, specs, progress)
+        self._reduction = reduction
+
+    def _average(self, number: int) -> Steps:
+        comm, share = self._comm, Share(self.arrays[number], range(self._comm.size))
+        return exchange.all_reduce(comm, [share], self._reduction, comm.size, number, in_one_team=True)
+
+
+def _followed_by(steps: Steps, note: Callable[[int], None], number: int) -> Steps:
+    yield from steps
+    note(number)
 
 
 def _average_by_mpi(comm: MPI.Intracomm, array: np.ndarray) -> Steps:

@@ -11,10 +11,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from mpi4py import MPI
 
-from .mpi_buckets import MpiBuckets, is_cuda_aware
+from .mpi_buckets import MpiBuckets, OrderedBuckets, is_cuda_aware
 from .mpi_calls import Calls, is_agreed, is_one_piece, pieces, start_comparison, start_reduction
 from .parts import Parts, pass_through
 from .progress import BUSY_SECONDS, Chore, Progress
+from .spans import WAITING, span
 from .staged_buckets import StagedBuckets
 from .transport import (
     AVG,
@@ -44,6 +45,7 @@ class MpiTransport:
     def mpi(self) -> MpiTransport:
         return self
 
+    @span(WAITING)
     def barrier(self, digest: int, meanwhile: Chore = None) -> None:
         comparison = start_comparison(self.comm, digest)
         comparison.complete(self.progress, meanwhile, BUSY_SECONDS)
@@ -102,6 +104,7 @@ class MpiTransport:
         Calls([self.comm.Issend(header, peer, _HEADER_TAG)], header).complete(lane, None, BUSY_SECONDS)
         Calls([self.comm.Isend(piece, peer, _DATA_TAG) for piece in pieces(data)], data).complete(lane)
 
+    @span(WAITING)
     def receive_header(self, header: np.ndarray, peer: int, lane: Progress) -> None:
         Calls([self.comm.Irecv(header, peer, _HEADER_TAG)], header).complete(lane, None, BUSY_SECONDS)
 
@@ -119,6 +122,18 @@ class MpiTransport:
         on_host = [(dtype, count, np) for dtype, count, _ in specs]
         host = (shared and shared(on_host)) or MpiBuckets(self.comm, on_host, self.progress)
         return StagedBuckets(host, specs) if uses_gpu else host
+
+    def ordered_buckets(
+        self,
+        digest: int,
+        specs: Sequence[BucketSpec],
+        reduction: int,
+        shared: Callable[..., Buckets | None] | None = None,
+    ) -> Buckets:
+        self.barrier(digest)
+        on_host = [(dtype, count, np) for dtype, count, _ in specs]
+        host = (shared and shared(on_host, reduction)) or OrderedBuckets(self.comm, on_host, self.progress, reduction)
+        return host if gpu_library(specs) is None else StagedBuckets(host, specs)
 
     def split(self, digest: int, position: int | None, progress: Progress) -> Transport | None:
         self.barrier(digest)

@@ -15,7 +15,7 @@ from .progress import Progress
 from .segment import LINE, whole_lines
 from .shm_counter import Counter
 from .shm_loops import claim, reduce_slice
-from .transport import AVG, BucketSpec
+from .transport import BucketSpec
 
 _CHUNK_BYTES = 1 << 19
 
@@ -27,13 +27,14 @@ class ShmBuckets:
         return LINE + 2 * Counter.size(ranks) + ranks * row
 
     def __init__(
-        self, memory: np.ndarray, specs: Sequence[BucketSpec], rank: int, ranks: int, progress: Progress
+        self, memory: np.ndarray, specs: Sequence[BucketSpec], rank: int, ranks: int, progress: Progress, reduction: int
     ) -> None:
         claims, started, finished, data = np.split(memory, [LINE + k * Counter.size(ranks) for k in range(3)])
         # All three counts run on from pass to pass.
         self._claims = claims.view(np.int64)
         self._started, self._finished = Counter(started, rank), Counter(finished, rank)
         self._rank, self._progress, self._digest = rank, progress, 0
+        self._reduction = reduction
         self._ready_buckets = self._ready_chunks = 0  # Those that every rank is known to have started.
 
         self.arrays: list[np.ndarray] = []
@@ -64,7 +65,7 @@ class ShmBuckets:
         while (number := claim(self._claims, self._ready_chunks)) >= 0:
             rows, start, own = self._chunks[number % len(self._chunks)]
             if own.itemsize >= 4:
-                reduce_slice(rows, start, own, self._rank, AVG, True)
+                reduce_slice(rows, start, own, self._rank, self._reduction, True)
             else:  # Numba has no 16-bit floats.
                 block = rows[:, start : start + own.size]
                 block[:] = block.astype(np.float32).sum(0) / len(rows)

@@ -23,7 +23,7 @@ from .segment import whole_lines
 from .shm_buckets import ShmBuckets
 from .shm_counter import Counter
 from .shm_loops import reduce_slice
-from .transport import Buckets, BucketSpec, Transport
+from .transport import AVG, Buckets, BucketSpec, Transport
 
 _STAGE_BYTES = 1 << 20
 # Up to here every rank reduces everything itself, which takes one round instead of two.
@@ -105,9 +105,13 @@ class ShmTransport:
         self.barrier(digest)
         return self.mpi.buckets(digest, specs, self._shared_buckets)
 
-    def _shared_buckets(self, specs: Sequence[BucketSpec]) -> Buckets | None:
+    def ordered_buckets(self, digest: int, specs: Sequence[BucketSpec], reduction: int) -> Buckets:
+        self.barrier(digest)
+        return self.mpi.ordered_buckets(digest, specs, reduction, self._shared_buckets)
+
+    def _shared_buckets(self, specs: Sequence[BucketSpec], reduction: int = AVG) -> Buckets | None:
         memory = segment.share(self.mpi.comm, ShmBuckets.size(specs, self._ranks))
-        return None if memory is None else ShmBuckets(memory, specs, self._rank, self._ranks, self.progress)
+        return None if memory is None else ShmBuckets(memory, specs, self._rank, self._ranks, self.progress, reduction)
 
     def split(self, digest: int, position: int | None, progress: Progress) -> Transport | None:
         self.barrier(digest)

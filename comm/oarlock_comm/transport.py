@@ -90,6 +90,9 @@ class Transport(Protocol):
 
     def buckets(self, digest: int, specs: Sequence[BucketSpec]) -> Buckets: ...
 
+    def ordered_buckets(self, digest: int, specs: Sequence[BucketSpec], reduction: int) -> Buckets:
+        """Their SUM or AVG adds the ranks one by one in their order. None of them holds 16-bit floats."""
+
     def split(self, digest: int, position: int | None, progress: Progress) -> Transport | None:
         """A transport for the ranks that give a position, in that order."""
 
@@ -113,6 +116,8 @@ class Alone:
 
     def buckets(self, *_: object) -> Buckets:
         raise RuntimeError("One rank has nothing to average with.")
+
+    ordered_buckets = buckets
 
     def split(self, _digest: int, position: int | None, _progress: Progress) -> Alone | None:
         return None if position is None else self

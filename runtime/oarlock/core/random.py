@@ -102,5 +102,16 @@ def drawing_from(mark: tuple[Any, ...]) -> Iterator[None]:
         _streams = outer
 
 
+@contextlib.contextmanager
+def keyed_streams(key: int) -> Iterator[None]:
+    """Draw from new streams that depend on `key` alone, and leave the others as they are."""
+    global _streams
+    outer, _streams = _streams, _Streams(key, 0)
+    try:
+        yield
+    finally:
+        _streams = outer
+
+
 def current_stream() -> np.random.Generator:
     return replica_stream() if any(scope.per_replica for scope in mode.scopes) else shared_stream()

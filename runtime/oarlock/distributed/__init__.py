@@ -43,6 +43,7 @@ from ..collectives.world import (
 from . import comm_hooks, fleet, sharding
 from ._checkpoint import Checkpointer
 from ._local_sgd import LocalSGD
+from ._replicas import Replicas
 from ._spawn import spawn
 from .parallel import DataParallel, ParallelEnv, ParallelStrategy, init_parallel_env, scale_loss, sync_params_buffers
 
@@ -57,6 +58,7 @@ __all__ = [
     "ParallelEnv",
     "ParallelStrategy",
     "ReduceOp",
+    "Replicas",
     "all_gather",
     "all_gather_object",
     "all_reduce",

@@ -17,11 +17,12 @@ from ..core.nested import map_tensors, tensors_in
 from ..core.tensor import Tensor, attached
 from ..nn import Layer
 from ..nn._layer import structure_changes
+from ._agreement import is_replicated, sync_params_buffers
+from ._bucket_listing import list_buckets
 from ._hooked_buckets import CommHook
 from ._join import joined, require_stateful
 from ._loss_scaling import scale_loss_within
 from ._reducer import Forward, Reducer
-from ._replicas import is_replicated, sync_params_buffers
 from ._setup import ParallelStrategy
 
 
@@ -53,19 +54,25 @@ class DataParallel(Layer):
         self._grad_need_sync = True
         self._reducer: Reducer | None = None
         self.group = _choose_group(strategy, group)
-        if self.group is None:
+        self._start(self.group)
+
+    def _start(self, group: Group | None) -> None:
+        if group is None:
             warn_if_not_launched()
             return
+        limits = self._share_model(group)
+        self._reducer = Reducer(self._layers, self._reduced, group, limits, self._find_unused_parameters)
 
+    def _share_model(self, group: Group) -> list[int]:
+        """Returns the limits on the buckets."""
         self._reduced = self._parameters_to_reduce()
         if all(parameter.stop_gradient for _, parameter in self._reduced):
             raise ValueError(
                 "This model has no trainable parameter, so there is nothing to average. Leave it unwrapped."
             )
-        sync_params_buffers(layers, self.group, self.group.ranks[0])
+        sync_params_buffers(self._layers, group, group.ranks[0])
         self._checked_at = structure_changes()
-        limits = [self.last_comm_buffer_size, self.comm_buffer_size]
-        self._reducer = Reducer(layers, self._reduced, self.group, limits, self._find_unused_parameters)
+        return [self.last_comm_buffer_size, self.comm_buffer_size]
 
     def _parameters_to_reduce(self) -> list[tuple[str, Tensor]]:
         return [(path, p) for path, p in self._layers.named_parameters() if is_floating(p.dtype) and is_replicated(p)]
@@ -172,6 +179,15 @@ class DataParallel(Layer):
 
     def set_state_dict(self, *args: Any, **kwargs: Any) -> Any:
         return self._layers.set_state_dict(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        """The buckets come last, where they stay on the screen under a long model."""
+        limits = [self.last_comm_buffer_size, self.comm_buffer_size]
+        if self._reducer is None:
+            lines = list_buckets(self._parameters_to_reduce(), None, limits)
+        else:
+            lines = list_buckets(self._reduced, self._reducer.layout, limits)
+        return super().__repr__().removesuffix(")") + "".join(f"  {line}\n" for line in lines) + ")"
 
 
 def _as_bytes(megabytes: float, argument: str) -> int:

@@ -36,7 +36,7 @@ def _checksum(tensor: Tensor) -> int:
 
 
 class Drift:
-    """The reducer counts `passes_left` down, and calls `check` at 0."""
+    """Checks now and then, as the reducer counts its passes."""
 
     def __init__(self, channel: Channel, name: str) -> None:
         self._channel, self._name = channel, name
@@ -60,6 +60,11 @@ class Drift:
         """Methods such as SAM move each rank's weights by its own gradient for one pass, and then back."""
         if self.passes_left == 1 and self._earlier is None:
             self._earlier = self._checksums()
+
+    def count_pass(self) -> None:
+        self.passes_left -= 1
+        if not self.passes_left:
+            self.check()
 
     def check(self) -> None:
         now = self._checksums()

@@ -24,7 +24,7 @@ from ..core.dtypes import is_floating
 from ..core.mode import without_autocast
 from ..core.place import Array, namespace_of
 from ..core.tensor import Tensor, wrap
-from ._replicas import require_agreement
+from ._agreement import require_agreement
 
 
 @dataclasses.dataclass

@@ -13,10 +13,10 @@ from ..collectives.world import Group
 from ..core.place import CPU, moved
 from ..optimizer import Optimizer
 from ..optimizer.lr import LRScheduler
+from ._agreement import require_agreement, sync_params_buffers
 from ._attendance import Attendance, attendances
 from ._checkpoint._outline import put_together, take_apart
 from ._reducer import Reducer
-from ._replicas import require_agreement, sync_params_buffers
 
 
 class _Block(NamedTuple):

@@ -14,9 +14,9 @@ from ..core.dtypes import DType
 from ..core.graph import Watcher
 from ..core.leaf import Leaf
 from ..core.tensor import Tensor
+from ._agreement import require_agreement
 from ._bucket_plan import assign_buckets
 from ._hooked_buckets import CommHook, HookedBuckets, name_of
-from ._replicas import require_agreement
 from ._statistics import Statistics
 
 _ALIGNMENT = 64  # Bytes. Each gradient starts on a cache line.
@@ -41,7 +41,9 @@ class Layout:
         channel: Channel,
         limits: Sequence[int],
         name: str,
+        replicas: int | None,
     ) -> None:
+        self._replicas = replicas  # Of logical ones, or None where each rank is one.
         self._named, self._owner, self._channel, self._limits, self._name = parameters, owner, channel, limits, name
         self.parameters = [parameter for _, parameter in parameters]
         self.leaves = [parameter._own_leaf() for parameter in self.parameters]
@@ -92,7 +94,10 @@ class Layout:
             (bucket[0].outputs[0][1], ends[-1], bucket[0]._place._namespace)
             for bucket, ends in zip(members, offsets, strict=True)
         ] + self.statistics.lay_out()
-        if self.hook is None:
+        buckets: Buckets
+        if self._replicas is not None:
+            buckets = self._channel.folded_buckets(specs, f"the bucket memory of {self._name}", self._replicas)
+        elif self.hook is None:
             buckets = self._channel.buckets(specs, f"the bucket memory of {self._name}")
         else:
             buckets = HookedBuckets(self._channel, self.hook, specs, self._name)

@@ -21,10 +21,11 @@ from ..nn import Layer
 from ..optimizer import Optimizer
 from ..optimizer._groups import Entry, working_dtype
 from ..optimizer.lr import LRScheduler
+from ._agreement import is_replicated, require_agreement, require_model_and_its_optimizer, sync_params_buffers
 from ._bucket_plan import assign_buckets
 from ._data_parallel import DataParallel
 from ._drift import Drift
-from ._replicas import is_replicated, require_agreement, require_model_and_its_optimizer, sync_params_buffers
+from ._folding_reducer import NO_LOCAL_SGD, folding_reducer_of
 
 _MESSAGE_BYTES = 1 << 24
 _STATE_KEYS = ("optimizer", "steps", "steps_in_round", "trained", "starts", "velocities")
@@ -54,6 +55,8 @@ class LocalSGD:
         _check_settings(every, outer_learning_rate, outer_momentum)
         if optimizer._sharding is not None:
             raise ValueError("LocalSGD needs each rank's own optimizer, and this one is sharded. Use one or the other.")
+        if folding_reducer_of(model.parameters()) is not None:
+            raise ValueError(NO_LOCAL_SGD)
         group = resolve(group, "LocalSGD")
         if group._channel is None:
             raise ValueError(f"This rank is not in the group of ranks {group.ranks}. Use LocalSGD on members only.")

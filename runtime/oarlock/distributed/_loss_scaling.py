@@ -7,8 +7,9 @@ alone, and gradients left by other passes are not disturbed.
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -32,6 +33,20 @@ class Scaled(Scope):
 
     def __init__(self, ranks: int) -> None:
         self.ranks = ranks
+
+
+_is_among_replicas = False
+
+
+@contextlib.contextmanager
+def among_replicas() -> Iterator[None]:
+    """Losses stay as they are in this block, where dividing by the number of ranks would show in the rounding."""
+    global _is_among_replicas
+    outer, _is_among_replicas = _is_among_replicas, True
+    try:
+        yield
+    finally:
+        _is_among_replicas = outer
 
 
 def gain_of(scopes: Collection[Scope]) -> int:
@@ -73,6 +88,13 @@ def scale_loss(loss: Tensor, weight: float | Tensor | None = None) -> Tensor:
 def scale_loss_within(group: Group | None, loss: Tensor, weight: float | Tensor | None) -> Tensor:
     """For a group of None, this rank trains alone."""
     require_tensor(loss, "scale_loss")
+    if _is_among_replicas:
+        if weight is not None:
+            raise ValueError(
+                "scale_loss cannot weigh replicas, since those whose turn is still to come have no weight yet. "
+                "Divide each one's summed loss by a fixed number instead."
+            )
+        return loss
     channel = None if group is None else group._channel
     ranks = 1 if channel is None else channel.size
     if weight is None:
@@ -98,7 +120,7 @@ def scale_loss_within(group: Group | None, loss: Tensor, weight: float | Tensor 
 
 def scale_unscaled_pass(seeds: list[Tensor], scopes: Collection[Scope]) -> tuple[list[Tensor], Collection[Scope]]:
     """What `init_parallel_env(scale_loss=True)` makes every backward pass do first."""
-    if any(isinstance(scope, Scaled) for scope in scopes):
+    if _is_among_replicas or any(isinstance(scope, Scaled) for scope in scopes):
         return seeds, scopes
     ranks = get_world_size()
     return [seed / ranks for seed in seeds], [*scopes, Scaled(ranks)]

@@ -55,6 +55,7 @@ class Reducer:
         group: Group,
         limits: Sequence[int],
         allow_unused: bool,
+        replicas: int | None = None,
     ) -> None:
         assert group._channel is not None
         self.model, self._channel, self.allow_unused = model, group._channel, allow_unused
@@ -64,7 +65,7 @@ class Reducer:
         self.name = f"DataParallel {self.order[1]}"
         self.updates = 0
         self.attendance: Attendance | None = None  # Inside `join`.
-        self.layout = Layout(parameters, self, self._channel, limits, self.name)
+        self.layout = Layout(parameters, self, self._channel, limits, self.name, replicas)
         self.drift = Drift(self._channel, self.name)
         self._paths = [path for path, _ in parameters]
         self._leaves = self.layout.leaves
@@ -195,9 +196,7 @@ class Reducer:
         if not self.allow_unused and (roll is None or roll.checked.any()):
             self._usage.require_steady(table)
         if roll is None or roll.checked.all():  # The weights of a rank that stands in are behind.
-            self.drift.passes_left -= 1
-            if not self.drift.passes_left:
-                self.drift.check()
+            self.drift.count_pass()
 
     def reduce_without_pass(self, roll: Roll | None) -> None:
         """Stand in for a pass in the reduction that `roll` describes, or with None announce one."""

@@ -1,96 +1,207 @@
-"""Make every rank's copy of a model the same."""
+"""Training as a fixed number of logical replicas, with the same bits however many ranks share them."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Sequence
+import inspect
+import numbers
+import weakref
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from typing import Any, NoReturn
 
-from oarlock_comm import guard
-from oarlock_comm.channel import Channel
+import numpy as np
 
-from ..collectives.calls import broadcast
-from ..collectives.world import Group, resolve
+from ..collectives.world import Group, get_world_size, resolve
+from ..core.random import shared_stream
 from ..core.tensor import Tensor
+from ..io import DataLoader
+from ..io._keyed import key_of, keyed
+from ..io._replica_sampler import ReplicaSampler
 from ..nn import Layer
-from ..ops.joining import concat, split
-from ..ops.shapes import with_shape
-from ..optimizer import Optimizer
-from ._bucket_plan import assign_buckets
+from ._agreement import require_agreement
+from ._data_parallel import DataParallel
+from ._folding_reducer import NO_LOCAL_SGD, FoldingReducer
+from ._forward_state import ForwardState, require_separate_batches
+from ._hooked_buckets import CommHook
+from ._loss_scaling import among_replicas
+from ._reducer import Reducer
 
-_FUSED_BYTES = 1 << 20
-
-
-def require_agreement(channel: Channel, facts: Sequence[str], kind: str, cause: str, cure: str) -> None:
-    """Raise on every rank unless all list the same facts, and show the first that differs."""
-    listed = channel.all_gather_object(list(facts), kind)
-    for claims in itertools.zip_longest(*listed, fillvalue="nothing more"):
-        if len(set(claims)) > 1:
-            table = guard.tabulate(channel.ranks, claims)
-            error = guard.CollectiveMismatch(f"{cause} ({guard.call_site()}). The first difference:\n{table}\n{cure}")
-            raise error._blaming(guard.odd_ones(channel.ranks, claims))
+_NO_HOOK = "Replicas cannot use a comm hook, whose result depends on the number of ranks. Use one or the other."
 
 
-def require_model_and_its_optimizer(model: Layer, optimizer: Optimizer, caller: str) -> None:
-    if not isinstance(model, Layer) or not isinstance(optimizer, Optimizer):
-        given = f"a {type(model).__name__} and a {type(optimizer).__name__}"
-        raise TypeError(f"{caller} takes a Layer and then an Optimizer, not {given}.")
-    if set(map(id, model.parameters())).isdisjoint(map(id, optimizer._all_parameters)):
-        raise ValueError(f"{caller} got the optimizer of another model. Build it with parameters=model.parameters().")
+class Replicas(DataParallel):
+    """Wrap `layers` to train as `count` logical replicas, which end with the same bits on 1 to `count` ranks.
 
-
-def is_replicated(tensor: Tensor) -> bool:
-    """Paddle's `no_sync` mark leaves a tensor to its own rank."""
-    return not getattr(tensor, "no_sync", False)
-
-
-def sync_params_buffers(
-    model: Layer,
-    comm_group: Group | None = None,
-    src_rank: int = 0,
-    is_model_parallel: bool = False,
-    fuse_params: bool = True,
-) -> None:
-    """Give every rank the parameters and persistable buffers of rank `src_rank`.
-
-    Tensors marked `no_sync` are left out, and with `is_model_parallel` so are those marked `is_distributed`.
-    `fuse_params` packs tensors into few messages, which costs a copy of them.
+    The replicas of a rank take turns in a loop over `each`. Each has its own rows, random numbers and BatchNorm
+    batch, and their gradients are summed in one fixed order. For other bucket sizes, or a group of fewer ranks,
+    pass a DataParallel that has them.
     """
-    if not isinstance(model, Layer):
-        raise TypeError(f"sync_params_buffers takes a Layer, not {type(model).__name__}.")
-    group = resolve(comm_group, "sync_params_buffers")
-    if group._channel is None:
-        return
-    state = {
-        path: tensor
-        for path, tensor in model.state_dict().items()
-        if is_replicated(tensor) and not (is_model_parallel and getattr(tensor, "is_distributed", False))
-    }
-    first_path = {id(tensor): path for path, tensor in reversed(state.items())}
-    require_agreement(
-        group._channel,
-        [
-            f"{path} is {tensor._spec() if first_path[id(tensor)] == path else 'tied to ' + first_path[id(tensor)]}"
-            for path, tensor in state.items()
-        ],
-        "the start of a model's broadcast",
-        "the ranks hold different models",
-        "Build the same layers, with the same shapes and dtypes and in the same order, on every rank.",
-    )
-    tensors = [tensor for path, tensor in state.items() if first_path[id(tensor)] == path]
-    for batch in _batches(tensors) if fuse_params else ([tensor] for tensor in tensors):
-        _broadcast_together(batch, src_rank, group)
 
+    _count: int
+    _given: tuple[Layer, Reducer | None]  # And its own reducer. In a tuple, it does not become a sublayer.
 
-def _batches(tensors: Sequence[Tensor]) -> list[list[Tensor]]:
-    specs = [((tensor.place, tensor.dtype), tensor.size * tensor.dtype.itemsize) for tensor in tensors]
-    return [[tensors[index] for index in bucket] for bucket in assign_buckets(specs, [_FUSED_BYTES])]
+    def __init__(self, layers: Layer, count: int) -> None:
+        if isinstance(count, bool) or not isinstance(count, numbers.Integral):
+            raise TypeError(f"The number of replicas is a whole number, not {count!r}.")
+        if count < 1:
+            raise ValueError(f"The number of replicas must be at least 1, not {count}.")
+        if not isinstance(layers, Layer) or isinstance(layers, Replicas):
+            raise TypeError(f"Replicas wraps a Layer or a DataParallel, not a {type(layers).__name__}.")
+        require_separate_batches(layers)
+        self._count = int(count)
+        self._loop: weakref.ref[Generator[Any, None, None]] | None = None
+        if not isinstance(layers, DataParallel):
+            self._given = layers, None
+            super().__init__(layers, find_unused_parameters=True)
+            return
+        reducer = layers._reducer
+        if reducer is None and get_world_size() > 1:
+            raise ValueError("This DataParallel averages with no other rank. Give Replicas the layer that it wraps.")
+        if reducer is not None and reducer.layout.hook is not None:
+            raise ValueError(_NO_HOOK)
+        if reducer is not None and reducer.is_under_local_sgd:
+            raise ValueError(NO_LOCAL_SGD)
+        sizes = layers.comm_buffer_size / 2**20, layers.last_comm_buffer_size / 2**20
+        super().__init__(layers._layers, None, *sizes, find_unused_parameters=True, group=layers.group)
+        self._given, layers._reducer = (layers, reducer), None
 
+    def _start(self, given: Group | None) -> None:
+        group = resolve(given, "Replicas")
+        assert group._channel is not None
+        self._channel = group._channel
+        require_agreement(
+            self._channel,
+            [f"{self._count} replicas"],
+            "Replicas",
+            "the ranks ask for different numbers of replicas",
+            "Pass the same number on every rank.",
+        )
+        if group.nranks > self._count:
+            raise ValueError(
+                f"There are {group.nranks} ranks for {self._count} replica(s), so some would have nothing to do. "
+                f"Start at most {self._count} rank(s), or ask for more replicas."
+            )
+        limits = self._share_model(group)
+        self._reducer = self._fold = FoldingReducer(self._layers, self._reduced, group, limits, self._count)
+        self._fold.seed = self._channel.broadcast_object(int(shared_stream().integers(2**62)), 0)
+        self._state = ForwardState(self._layers, self._reduced, self._channel)
 
-def _broadcast_together(tensors: Sequence[Tensor], src: int, group: Group) -> None:
-    if len(tensors) == 1:
-        broadcast(tensors[0], src, group)
-        return
-    flat = concat([tensor.detach().flatten() for tensor in tensors])
-    broadcast(flat, src, group)
-    for tensor, part in zip(tensors, split(flat, [tensor.size for tensor in tensors]), strict=True):
-        tensor.set_value(with_shape(part, tensor.shape))
+    @property
+    def count(self) -> int:
+        """The number of replicas on all ranks together."""
+        return self._count
+
+    @property
+    def own(self) -> range:
+        """The replicas that this rank runs."""
+        return range(self._channel.rank, self._count, self._channel.size)
+
+    def loader(
+        self,
+        dataset: Any,
+        batch_size: int,
+        shuffle: bool = False,
+        drop_last: bool = False,
+        sampler: Any = None,
+        **options: Any,
+    ) -> DataLoader:
+        """A DataLoader that gives, for each step, a list with a batch of `batch_size` rows for each of `own`.
+
+        Rows and random augmentation do not depend on the number of ranks or workers. `sampler` gives indices into
+        the whole dataset, in place of `shuffle`. `options` go to the DataLoader.
+        """
+        if "batch_sampler" in options or not options.get("return_list", True):
+            raise ValueError("The loader of Replicas makes its own lists of batches. To choose rows, pass a sampler.")
+        fold = self._fold
+        steps = ReplicaSampler(
+            dataset, batch_size, shuffle, drop_last, sampler, self.count, self.own, lambda: fold.seed
+        )
+        return DataLoader(dataset, batch_sampler=steps, **options)
+
+    def each(self, batches: Sequence[Any] | None = None) -> Iterator[Any]:
+        """Give each of `own` its turn, with its item of `batches`, or else its number. Each turn runs a backward pass.
+
+        When the loop has ended, the mean over all replicas has been added to `.grad`.
+        """
+        if self._reducer is None:
+            raise RuntimeError("This Replicas has been unwrapped. Wrap the model in a new one.")
+        if isinstance(batches, Tensor | np.ndarray):
+            raise TypeError("Replicas.each takes a list of batches, as the loader of Replicas gives, not one tensor.")
+        loop = self._turns(self.own if batches is None else self._one_each(batches, "each"))
+        if self._close_loop():
+            raise RuntimeError("The last loop over Replicas.each() has not ended. Run one at a time, each to its end.")
+        self._loop = weakref.ref(loop)
+        return loop
+
+    def _close_loop(self) -> bool:
+        """Whether there was one that had not ended."""
+        loop = None if self._loop is None else self._loop()
+        if loop is None or inspect.getgeneratorstate(loop) == inspect.GEN_CLOSED:
+            return False
+        loop.close()
+        return True
+
+    def _turns(self, items: Sequence[Any]) -> Generator[Any, None, None]:
+        fold, state, own = self._fold, self._state, self.own
+        state.begin_step()
+        fold.begin_step()
+        try:
+            for number, replica in enumerate(own):
+                fold.begin_round(number)
+                with keyed(key_of(fold.seed, "step", fold.steps, replica)), among_replicas():
+                    yield items[number]
+                fold.end_turn(replica)
+                state.end_turn(replica)
+            if len(own) * self._channel.size < self._count:  # Other ranks have one replica more.
+                fold.begin_round(len(own))
+                fold.reduce_without_pass(None)
+            state.end_step()
+        except BaseException:
+            state.rewind()
+            fold.cancel_step()
+            raise
+        fold.end_step()
+
+    def _one_each(self, values: Iterable[Any], caller: str) -> list[Any]:
+        values = list(values)
+        if len(values) != len(self.own):
+            raise ValueError(
+                f"Replicas.{caller} takes one item for each of this rank's {len(self.own)} replica(s), but got "
+                f"{len(values)}. The loader of Replicas gives such lists, and so does appending once in each turn."
+            )
+        return values
+
+    def gather(self, values: Sequence[Any]) -> list[Any]:
+        """Every replica's value in their order, from one for each of `own`. All ranks call it, after the loop."""
+        values, ranks = self._one_each(values, "gather"), self._channel.size
+        lists = self._channel.all_gather_object(values, "Replicas.gather") if ranks > 1 else [values]
+        return [lists[replica % ranks][replica // ranks] for replica in range(self._count)]
+
+    def mean(self, values: Sequence[float | Tensor]) -> float:
+        """The mean over all replicas, from a number for each of `own`. All ranks call it, and get the same bits."""
+        row = np.zeros(-(-self._count // self._channel.size))
+        row[: len(self.own)] = [float(value) for value in self._one_each(values, "mean")]
+        total = 0.0
+        for value in self._channel.all_gather(row, kind="Replicas.mean").T.ravel()[: self._count].tolist():
+            total += value  # Not `sum`, whose rounding differs between versions of Python.
+        return total / self._count
+
+    def unwrap(self) -> Layer:
+        """Stop training as replicas, and return what was wrapped, to be used as before. All ranks call it."""
+        self._close_loop()
+        layers, reducer = self._given
+        if self._reducer is not None:
+            self._fold.let_go()
+            self._reducer = None
+            if reducer is not None and isinstance(layers, DataParallel):
+                layers._reducer = reducer
+                reducer.lay_out((), claim=True)
+        return layers
+
+    def join(self, *_: Any) -> NoReturn:
+        """Refused: all replicas take every step."""
+        raise RuntimeError("Replicas cannot join: all of them take every step. Their loader gives all as many batches.")
+
+    def register_comm_hook(self, hook: CommHook | None) -> None:
+        """Refused, but for None: what a hook makes of gradients depends on the number of ranks."""
+        if hook is not None:
+            raise ValueError(_NO_HOOK)

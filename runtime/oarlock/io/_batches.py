@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,6 +16,8 @@ from ..core.tensor import Tensor, wrap
 from ..ops.creation import to_tensor
 from ..ops.joining import stack
 from ._datasets import Subset, TensorDataset
+from ._keyed import keyed
+from ._replica_sampler import ReplicaSampler
 from ._samplers import batched
 
 _TEXT = (str, bytes)
@@ -95,12 +98,19 @@ class Recipe(NamedTuple):
     # These two are for an iterable dataset. Any other has its batches cut by a sampler.
     batch_size: int
     drop_last: bool
+    replicas: ReplicaSampler | None = None  # With it, an order makes a list of batches.
 
     def at(self, indices: Sequence[Any], place: Place) -> Any:
+        if self.replicas is None:
+            return self._batch(indices, place, None)
+        return [self._batch(rows, place, key) for key, rows in self.replicas.own_rows(indices)]
+
+    def _batch(self, indices: Sequence[Any], place: Place, key: int | None) -> Any:
         if self._is_stacked and (fields := _rows_at_once(self.dataset, indices)) is not None:
             return as_tensors(fields, place, is_fresh=True)
         dataset = self.dataset  # The generator below turns its StopIteration into an error.
-        return self._from_samples((dataset[index] for index in indices), place)
+        with contextlib.nullcontext() if key is None else keyed(key, dataset, self.collate):
+            return self._from_samples((dataset[index] for index in indices), place)
 
     def streamed(self, place: Place) -> Iterator[Any]:
         """All batches of an iterable dataset. This is no generator, because an exception would end one."""

@@ -7,10 +7,13 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from oarlock_comm.spans import LOADING, span
+
 from ..core.place import CPU, Place, as_place
 from ._batches import Recipe, as_tensors
 from ._datasets import IterableDataset
 from ._failure import Failure
+from ._replica_sampler import ReplicaSampler
 from ._samplers import BatchSampler, require_count
 
 if TYPE_CHECKING:
@@ -94,6 +97,7 @@ class DataLoader:
             raise TypeError("A loader over an IterableDataset has no length.")
         return len(self.batch_sampler)
 
+    @span(LOADING, "starting a pass")
     def __iter__(self) -> Iterator[Any]:
         batches = self._batches(None) if self._progress is None else self._progress.follow(self)
         if self.feed_list and not self.return_list:
@@ -110,6 +114,8 @@ class DataLoader:
         """One pass, which starts at `bookmark` and moves it along."""
         recipe = Recipe(self.dataset, self.collate_fn, self.auto_collate_batch, self.batch_size or 1, self.drop_last)
         sampler, place = self.batch_sampler, as_place(self._place)
+        if isinstance(sampler, ReplicaSampler):
+            recipe = recipe._replace(replicas=sampler)
         orders = None if sampler is None else map(list, sampler) if bookmark is None else bookmark.orders(sampler)
         if self.num_workers:
             replies = self._from_workers(recipe, orders, place, bookmark)
@@ -195,6 +201,7 @@ class _Pass:
     def __iter__(self) -> _Pass:
         return self
 
+    @span(LOADING)
     def __next__(self) -> Any:
         if self._era != self._loader._era:
             self._era = self._loader._era

@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -95,6 +95,12 @@ def _holders(path: str, holder: Any, links: int = _MOST_LINKS) -> Iterator[tuple
         members = vars(holder).get(link)
         for position, member in enumerate(members if isinstance(members, list | tuple) else [members]):
             yield from _holders(f"{path}.{link}.{position}", member, links - 1)
+
+
+def generators_in(roots: Iterable[Any]) -> list[Any]:
+    """The attributes of `roots`, and of all that those are known to hold."""
+    holders = (holder for root in roots for _, holder in _holders("", root))
+    return [value for holder in holders for value in vars(holder).values() if _is_generator(value)]
 
 
 class Memory:

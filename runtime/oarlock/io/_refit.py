@@ -11,6 +11,7 @@ from ..collectives.world import get_world_size
 from ._bookmark import fresh_record, rewound
 from ._dealing import repeats, step_bounds, unseen
 from ._memory import State, only_numbers
+from ._replica_sampler import ReplicaSampler
 from ._samplers import (
     BatchSampler,
     DistributedBatchSampler,
@@ -27,12 +28,22 @@ if TYPE_CHECKING:
 _BLIND_TO_RANKS = {
     kind.__iter__ for kind in (RandomSampler, SequenceSampler, SubsetRandomSampler, WeightedRandomSampler)
 }
-_WORDS = {"kind": "kind of sampler", "size": "dataset's length", "ranks": "number of ranks", "workers": "num_workers"}
+_WORDS = {
+    "kind": "kind of sampler",
+    "size": "dataset's length",
+    "length": "number of batches",
+    "ranks": "number of ranks",
+    "replicas": "number of replicas",
+    "workers": "num_workers",
+    "shuffle": "setting of shuffle",
+    "drop_last": "setting of drop_last",
+}
 # What must stay as it was for a pass to go on.
 _FIXED = {
     "distributed": ("kind", "size"),
     "plain": ("kind", "size"),
     "custom": ("kind", "size", "ranks"),
+    "replicas": ("kind", "size", "length", "replicas", "shuffle", "drop_last"),
     "iterable": ("kind", "ranks", "workers"),
 }
 
@@ -40,6 +51,8 @@ _FIXED = {
 def _kind(sampler: Any) -> str:
     if sampler is None:
         return "iterable"
+    if isinstance(sampler, ReplicaSampler):
+        return "replicas"
     method = getattr(type(sampler), "__iter__", None)
     if method is DistributedBatchSampler.__iter__:
         return "distributed"
@@ -59,11 +72,13 @@ def layout_of(loader: DataLoader) -> State:
     kind = _kind(sampler)
     layout: State = {"kind": kind, "ranks": get_world_size(), "workers": loader.num_workers}
     layout |= {"size": None if sampler is None else _length(loader.dataset), "length": _length(sampler)}
-    if kind in ("distributed", "plain") or isinstance(sampler, BatchSampler):
+    if kind in ("distributed", "plain", "replicas") or isinstance(sampler, BatchSampler):
         layout |= {"batch_size": getattr(sampler, "batch_size", None), "drop_last": getattr(sampler, "drop_last", None)}
     if kind == "distributed":
         layout |= {"size": len(sampler.dataset), "padded_size": int(sampler.total_size)}
         layout |= {"replicas": int(sampler.nranks), "shuffle": bool(sampler.shuffle)}
+    if kind == "replicas":  # Whose place is the same on any number of ranks.
+        layout |= {"ranks": None, "replicas": sampler.replicas, "shuffle": bool(sampler.shuffle)}
     return layout
 
 
@@ -73,6 +88,11 @@ def refit(saved: State, new: State) -> State:
     if old == new:
         return saved
     changed = {key for key in old.keys() | new.keys() if old.get(key) != new.get(key)}
+    if old["kind"] == new["kind"] == "replicas" and "batch_size" in changed:
+        raise ValueError(
+            f"The checkpoint's replicas had batches of {old['batch_size']} rows, and these have {new['batch_size']}, "
+            "which makes it another run. Nothing was changed. Pass the same batch_size, or use a new folder."
+        )
     state = saved | {"layout": new}
     if changed & {"kind", "size", "ranks"}:
         state["memory"] = only_numbers(saved["memory"])
@@ -83,7 +103,7 @@ def refit(saved: State, new: State) -> State:
         return state
     if blockers := [key for key in _FIXED[old["kind"]] if key in changed]:
         return _without_pass(state, record, old, blockers[0])
-    if changed == {"workers"}:
+    if changed == {"workers"} and old["kind"] != "replicas":
         _warn(
             f"num_workers was {old['workers']} and is {new['workers']}. The epoch goes on where it was, but random "
             "augmentations will differ from those of an unbroken run."

@@ -28,7 +28,7 @@ def batched(items: Iterable[Any], size: int, drop_last: bool) -> Iterator[list[A
         yield batch
 
 
-def _batch_count(samples: int, size: int, drop_last: bool) -> int:
+def batch_count(samples: int, size: int, drop_last: bool) -> int:
     return samples // size if drop_last else -(-samples // size)
 
 
@@ -198,7 +198,7 @@ class BatchSampler(Sampler):
         return batched(iter(self.sampler), self.batch_size, self.drop_last)
 
     def __len__(self) -> int:
-        return _batch_count(len(self.sampler), self.batch_size, self.drop_last)
+        return batch_count(len(self.sampler), self.batch_size, self.drop_last)
 
 
 class DistributedBatchSampler(BatchSampler):
@@ -249,7 +249,7 @@ class DistributedBatchSampler(BatchSampler):
             yield order[start : start + whole].reshape(self.nranks, -1)[self.local_rank].tolist()
 
     def __len__(self) -> int:
-        return _batch_count(self.num_samples, self.batch_size, self.drop_last)
+        return batch_count(self.num_samples, self.batch_size, self.drop_last)
 
 
 class DistributedEvalSampler(DistributedBatchSampler):

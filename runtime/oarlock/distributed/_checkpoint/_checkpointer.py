@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from oarlock_comm import guard
-from oarlock_comm.transport import MAX
 from oarlock_comm.spans import CHECKPOINT, span
+from oarlock_comm.transport import MAX
 
 from ...collectives.world import get_rank, resolve
 from . import _format

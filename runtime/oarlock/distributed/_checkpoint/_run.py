@@ -16,6 +16,7 @@ from ...io._progress import Progress
 from ...nn import Layer
 from ...optimizer import Optimizer
 from ...optimizer.lr import LRScheduler
+from .._folding_reducer import FoldingReducer, folding_reducer_of
 from .._local_sgd import LocalSGD
 from ._format import Contents
 from ._gradients import averaged, gradients_of, set_gradients
@@ -23,7 +24,7 @@ from ._outline import Part, put_together, take_apart
 from ._team import Team
 
 # No keyword can have these names.
-_RANDOM, _RATES, _GRADIENTS = "oarlock-random", "oarlock-rates", "oarlock-gradients"
+_RANDOM, _RATES, _GRADIENTS, _REPLICAS = "oarlock-random", "oarlock-rates", "oarlock-gradients", "oarlock-replicas"
 
 
 def _check_keywords(objects: Mapping[str, Any]) -> None:
@@ -46,6 +47,13 @@ def _optimizers(objects: Mapping[str, Any]) -> dict[str, Optimizer | LocalSGD]:
 def _plain_rates(objects: Mapping[str, Any]) -> dict[str, float]:
     optimizers = _optimizers(objects).items()
     return {name: each.get_lr() for name, each in optimizers if not isinstance(each._learning_rate, LRScheduler)}
+
+
+def _replicas_behind(objects: Mapping[str, Any]) -> dict[str, FoldingReducer]:
+    """By the keywords of the layers and optimizers whose parameters they train."""
+    found = {name: folding_reducer_of(each._all_parameters) for name, each in _optimizers(objects).items()}
+    found |= {name: folding_reducer_of(each.parameters()) for name, each in objects.items() if isinstance(each, Layer)}
+    return {name: reducer for name in sorted(found) if (reducer := found[name]) is not None}
 
 
 class Run:
@@ -74,6 +82,8 @@ class Run:
         optimizers = _optimizers(self._objects)
         states[_GRADIENTS] = {name: gradients_of(optimizers[name]._all_parameters) for name in sorted(optimizers)}
         states[_RANDOM] = global_generators()
+        if replicas := _replicas_behind(self._objects):
+            states[_REPLICAS] = {name: each.state() for name, each in replicas.items()}
         return {name: take_apart(state, name) for name, state in states.items()}
 
     def restore(self, team: Team, contents: Contents, path: str, strict: bool) -> None:
@@ -107,6 +117,9 @@ class Run:
         for name, optimizer in _optimizers(self._objects).items():
             if name in states[_GRADIENTS]:
                 set_gradients(optimizer._all_parameters, states[_GRADIENTS][name], name)
+        for name, replicas in _replicas_behind(self._objects).items():
+            if name in states[_REPLICAS]:
+                replicas.set_state(states[_REPLICAS][name])
         is_new_rank = team.rank >= len(contents.differences)
         set_global_generators(
             {key: each for key, each in states[_RANDOM].items() if not is_new_rank or key in seeded_alike}
@@ -125,6 +138,9 @@ class Run:
         states = {name: put_together(contents.of_rank(rank, name)) for name in (*names, _RATES)}
         states[_RANDOM] = put_together(contents.of_rank(team.rank if team.rank < ranks else 0, _RANDOM))
         states[_GRADIENTS] = _saved_gradients(team, contents)
+        states[_REPLICAS] = put_together(contents.parts[_REPLICAS]) if _REPLICAS in contents.parts else {}
+        if strict:
+            _require_same_replicas(states[_REPLICAS], _replicas_behind(self._objects), path)
         for name in names:
             if name in self._loaders:
                 if not (isinstance(states[name], dict) and "layout" in states[name]):
@@ -140,6 +156,17 @@ class Run:
                     stacklevel=2,
                 )
         return states
+
+
+def _require_same_replicas(saved: Mapping[str, Any], own: Mapping[str, FoldingReducer], path: str) -> None:
+    for name in sorted({*saved, *own}):
+        then, now = saved[name]["count"] if name in saved else "no", own[name].count if name in own else "no"
+        if then != now:
+            raise ValueError(
+                f"The checkpoint {path} was trained with {then} replicas, and this run has {now} replicas, which makes "
+                "it another run. Nothing was changed. Use the same number or a new folder, or call "
+                "restore(strict=False) to go on with other bits."
+            )
 
 
 def _saved_gradients(team: Team, contents: Contents) -> dict[str, Any]:

@@ -13,10 +13,10 @@ from ...core.tensor import Tensor
 from ...nn import Layer
 from ...optimizer import Optimizer
 from ...optimizer._sharding import Sharding
+from .._agreement import require_agreement, require_model_and_its_optimizer, sync_params_buffers
 from .._checkpoint._team import Team
 from .._data_parallel import DataParallel
 from .._reducer import Reducer
-from .._replicas import require_agreement, require_model_and_its_optimizer, sync_params_buffers
 
 _BUFFER_MAX_SIZE, _SEGMENT_SIZE = 2**23, 2**20
 
