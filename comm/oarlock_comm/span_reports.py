@@ -1,4 +1,4 @@
-"""Send a traced rank's marks to the launcher a few times a second, with running sums of where its time went.
+"""Send a traced rank's marks to the launcher twice a second, with running sums of where its time went.
 
 So the rank holds next to nothing, the launcher may drop marks and still know the sums, and a rank that hangs or
 is killed has told nearly all.
@@ -19,7 +19,7 @@ import numpy as np
 from . import spans
 from .spans import CATEGORIES, CHECKPOINT, COMMUNICATION, COMPILING, OPTIMIZER, OTHER, WAITING
 
-_PAUSE_SECONDS = 0.25
+_PAUSE_SECONDS = 0.5  # Less than a failed job lingers, so the other ranks still tell where they wait.
 _MARK = np.dtype([("time", "<i8"), ("track", "<i2"), ("code", "<i2")])
 _MARKS_A_MESSAGE = 2048
 # A rank may spend the second step waiting for what another does once, in the first.

@@ -91,7 +91,7 @@ def span(
 ) -> Callable[[_Function], _Function]:
     """Record the calls of a function. `name` may be a function of the tuple of their positional arguments.
 
-    Spans of categories up to `hides` are left out inside them.
+    With `hides`, they nest as those of that later category do.
     """
 
     def decorate(function: _Function) -> _Function:
@@ -105,7 +105,7 @@ def span(
         def traced(*args: Any, **kwargs: Any) -> Any:
             track = _here.track
             outer_level = track.level
-            if outer_level >= category:
+            if outer_level >= level:
                 return function(*args, **kwargs)
             outer, code = track.code, fixed or codes.get(naming(args)) or code_of(category, naming(args))
             try:

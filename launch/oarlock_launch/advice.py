@@ -141,11 +141,12 @@ def _crowding(accounts: Accounts, machines: list[Machine]) -> str | None:
         return (
             f"too many threads: {worst.threads} take turns on the {cores}. Pass --threads {worst.cores // worst.ranks}."
         )
-    shares = {rank: account.queued / account.watched for rank, account in accounts.items() if account.watched}
-    if shares and shares[rank := max(shares, key=shares.__getitem__)] >= _LARGE:
+    # The faster ranks give up their cores while they wait.
+    account = accounts[rank := _slowest(accounts)]
+    if account.watched and (share := account.queued / account.watched) >= _LARGE:
         return (
-            f"rank {rank} had no core for {shares[rank]:.0%} of the time: loader workers or other programs use "
-            f"those of {accounts[rank].host}. Stop some, or lower --nproc or --threads."
+            f"rank {rank} had no core for {min(share, 1):.0%} of the time: loader workers or other programs use "
+            f"those of {account.host}. Stop some, or lower --nproc or --threads."
         )
     return None
 
@@ -155,13 +156,14 @@ def _slow_rank(accounts: Accounts) -> str | None:
         return None
     rank = _slowest(accounts)
     slow, others = accounts[rank], [account for other, account in accounts.items() if other != rank]
-    # Against the faster ones, since a whole host may be slow.
-    fast = sorted(others, key=_work)[len(others) // 4]
+    fast = min(others, key=_work)  # Not a usual one, since a whole host may be slow.
     lead = _work(slow) - _work(fast)
     if min(lead * (fast.steps or 1) / fast.total, _share(fast, "communication", "waiting")) < _NOTABLE:
         return None
     cause = max(_OWN, key=lambda category: _work(slow, (category,)) - _work(fast, (category,)))
     host = f" on {slow.host}" * any(other.host != slow.host for other in others)
+    if alike := sum(_work(other) > _work(slow) - lead / 4 for other in others):
+        host += f", like {alike} more,"
     return (
         f'rank {rank}{host} holds the others up by {_duration(lead)} a step, mostly under "{cause}". '
         f"{_CURES_OF_A_SLOW_RANK.get(cause, _CURE_OF_SLOW_COMPUTING)}"
