@@ -2,6 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers
 OPEN_MPI := .venv-openmpi
+COMPARE := python benchmarks/compare.py --peers $(PEERS)/bin/python
+BENCHMARKS := \
+	"$(COMPARE)" \
+	"$(COMPARE) --nproc 1" \
+	"$(COMPARE) --frameworks oarlock oarlock.static torch torch.compile" \
+	"python benchmarks/growth.py" \
+	"python benchmarks/fit_cost.py" \
+	"python benchmarks/replica_cost.py" \
+	"python benchmarks/trace_cost.py" \
+	"launch --nproc 2 benchmarks/guard_cost.py" \
+	"launch --nproc 2 --threads 1 benchmarks/sharding.py" \
+	"launch --nproc 2 benchmarks/compression.py" \
+	"launch --nproc 4 benchmarks/local_sgd.py"
 
 .PHONY: demo test test-all test-openmpi test-paddle test-distilgpt2 record-paddle lint reference bench bench-network clean
 
@@ -41,9 +54,10 @@ reference: .venv/.installed
 	$(BIN)/python -m tests.manual.draw
 
 bench: .venv/.installed $(PEERS)/.installed
-	$(BIN)/python benchmarks/compare.py --peers $(PEERS)/bin/python
-	$(BIN)/python benchmarks/compare.py --peers $(PEERS)/bin/python --nproc 1
-	$(BIN)/python benchmarks/growth.py
+	@missed=; for command in $(BENCHMARKS); do \
+		echo "$(BIN)/$$command"; $(BIN)/$$command || missed="$$missed\n  $(BIN)/$$command"; \
+	done; \
+	test -z "$$missed" || { printf 'These failed, or missed a bar:%b\n' "$$missed" >&2; exit 1; }
 
 bench-network: .venv/.installed $(PEERS)/.installed
 	$(BIN)/python benchmarks/network.py --peers $(PEERS)/bin/python
