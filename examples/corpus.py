@@ -65,6 +65,8 @@ class Corpus:
         random = np.random.default_rng(0)
         total = sum(self._part_of_loss(model, self.held_out, random) for _ in range(HELD_OUT_BATCHES))
         dist.all_reduce(total)
+        if not total.isfinite():
+            sys.exit("The loss is no longer finite. Lower --learning-rate.")
         return total.item() / HELD_OUT_BATCHES
 
     def _part_of_loss(self, model: nn.Layer, tokens: np.ndarray, random: np.random.Generator) -> ol.Tensor:

@@ -22,8 +22,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--model", default="distilbert/distilgpt2", help="a folder or hub name (default: %(default)s)")
     parser.add_argument("--out", type=new_folder, help="a new or empty folder for the tuned model")
     parser.add_argument("--prompt", help="how each sample starts (default: as the text does)")
-    parser.add_argument("--steps", type=count, default=40, help="(default: %(default)s)")
-    parser.add_argument("--sample-every", type=count, default=20, help="in steps (default: %(default)s)")
+    parser.add_argument("--steps", type=count, default=20, help="(default: %(default)s)")
+    parser.add_argument("--sample-every", type=count, default=10, help="in steps (default: %(default)s)")
     parser.add_argument("--batch-size", type=count, default=4, help="rows over all ranks (default: %(default)s)")
     parser.add_argument("--context", type=count, default=128, help="tokens in a row (default: %(default)s)")
     parser.add_argument("--learning-rate", type=rate, default=1e-4, help="(default: %(default)s)")
@@ -55,14 +55,18 @@ def main() -> None:
         loss = corpus.held_out_loss(model)
         if dist.get_rank() == 0:
             print(f"\n--- step {step}/{args.steps}  held-out loss {loss:.4f}")
-            print(tokenizer.decode(gpt.generate(prompt, 40)))
+            print(tokenizer.decode(gpt.generate(prompt, 40)).rstrip(), end="\n\n")
         model.train()
 
     report(0)
     for step in range(1, args.steps + 1):
-        corpus.training_loss(model).backward()
+        loss = corpus.training_loss(model)
+        loss.backward()
         optimizer.step()
         optimizer.clear_grad()
+        dist.all_reduce(total := loss.detach())
+        if dist.get_rank() == 0:
+            print(f"step {step}  loss {total:.4f}")
         if step % args.sample_every == 0 or step == args.steps:
             report(step)
 

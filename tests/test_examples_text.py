@@ -82,6 +82,11 @@ def test_no_window_for_training_reaches_the_held_out_text():
     assert data.held_out_loss(note_inputs) == pytest.approx(math.log(100)) and seen == set(range(90, 99))
 
 
+def test_a_run_that_has_diverged_says_so():
+    with pytest.raises(SystemExit, match="Lower --learning-rate"):
+        corpus.Corpus([0] * 10, 1, 1).held_out_loss(lambda rows: ol.full([*rows.shape, 2], math.nan))
+
+
 @pytest.mark.parametrize("name", ["char_gpt.py", "finetune_gpt2.py"])
 @pytest.mark.parametrize(
     "data, options, message",
