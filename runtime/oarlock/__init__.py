@@ -71,9 +71,25 @@ if _spans.IS_ON:
     _report_to(None if _line.current is None else _line.current.tell)
 
 if _typing.TYPE_CHECKING:
-    from . import amp, distributed, io, jit, linalg, metric, nn, optimizer, regularizer, static, testing, utils, vision
+    from . import (
+        amp,
+        callbacks,
+        distributed,
+        io,
+        jit,
+        linalg,
+        metric,
+        nn,
+        optimizer,
+        regularizer,
+        static,
+        testing,
+        utils,
+        vision,
+    )
     from ._files import load, save
     from .distributed import DataParallel
+    from .model import Model
     from .nn._parameter import ParamAttr, create_parameter
     from .nn._summary import summary
     from .static._program import enable_static
@@ -82,6 +98,7 @@ else:
     _PACKAGES = [
         "amp",
         "base",
+        "callbacks",
         "distributed",
         "framework",
         "io",
@@ -99,6 +116,7 @@ else:
     ]
     _HOMES = {
         "DataParallel": ".distributed",
+        "Model": ".model",
         "ParamAttr": ".nn._parameter",
         "create_parameter": ".nn._parameter",
         "enable_static": ".static._program",

@@ -1,0 +1,211 @@
+"""Give each rank its batches, step by step. All ranks take equally many steps, whether or not they have a batch."""
+
+from __future__ import annotations
+
+import itertools
+import warnings
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..core.tensor import Tensor
+from ..distributed._checkpoint._team import Team
+from ..io import DataLoader
+from ..io._progress import Progress
+from ._fields import flattened, rows_of
+from ._shares import Shares
+
+
+class Step(NamedTuple):
+    batches: list[list[Any]]  # This rank's, as fields.
+    rows: int  # In the batches of all ranks.
+    is_even: bool = True  # Whether all ranks have equally many rows.
+    counts: bool = True  # False for a batch that only stands in, so that this rank takes part in the backward pass.
+
+
+class Feed:
+    """`steps` makes a pass. After `set_state_dict`, the pass of that epoch goes on where it was."""
+
+    length: int | None = None  # The steps of a pass.
+    has_exact_length = True
+
+    def __init__(self, source: Iterable[Any], team: Team) -> None:
+        self.source, self._team = source, team
+        self._progress: Progress | None = None
+        self.done = 0  # Steps of this pass.
+
+    def steps(self, epoch: int = 0) -> Iterator[Step]:
+        if self._progress is not None:
+            self._progress.enter_epoch(epoch)
+        for step in self._steps(epoch):
+            self.done += 1
+            yield step
+        self.rewind()
+
+    def _steps(self, epoch: int) -> Iterator[Step]:
+        raise NotImplementedError
+
+    def rewind(self) -> None:
+        self.done = 0
+
+    def follow(self) -> None:
+        """From now on, keep what `state_dict` needs."""
+        if isinstance(self.source, DataLoader):
+            self.source._progress = None
+            self._progress = Progress.of(self.source)
+
+    def close(self) -> None:
+        if self._progress is not None and isinstance(self.source, DataLoader):
+            self.source._progress = self._progress = None
+
+    def state_dict(self) -> dict[str, Any]:
+        loader: Any = self.source
+        place = None if self._progress is None else self._progress.state(loader)
+        return {"kind": type(self).__name__, "ranks": self._team.size, "done": self.done, "loader": place}
+
+    def set_state_dict(self, state: Mapping[str, Any]) -> None:
+        if state["kind"] == type(self).__name__:
+            self._resume(state)
+        elif state["done"]:
+            warnings.warn(
+                "The data is shared among the ranks in another way than in the checkpoint, so its epoch starts again. "
+                "To go on in mid-epoch on any number of ranks, give fit a Dataset.",
+                stacklevel=2,
+            )
+
+    def _resume(self, state: Mapping[str, Any]) -> None:
+        loader: Any = self.source
+        self.done = state["done"]
+        if self._progress is not None and state["loader"] is not None:
+            place = self._progress.fitted(loader, state["loader"])
+            self._progress.restore(loader, place)
+            if place["pass"] is None and state["loader"]["pass"] is not None:  # It has warned that it starts again.
+                self.rewind()
+
+
+class Planned(Feed):
+    """A dataset with indices. Every rank can work out every other's rows, so none needs to ask."""
+
+    def __init__(self, loader: DataLoader, shares: Shares, team: Team) -> None:
+        super().__init__(loader, team)
+        self._shares, self.length = shares, len(shares)
+        self._seen = 0  # Samples of this pass.
+
+    def _steps(self, epoch: int) -> Iterator[Step]:
+        shares = self._shares
+        shares.epoch, shares.start = epoch, self._seen
+        batches = iter(self.source)
+        for start, stop in shares.spans(self._seen):
+            self._seen, counts = stop, bool(shares.own(start, stop))
+            own = [flattened(next(batches))] if counts or shares.trains else []
+            yield Step(own, stop - start, (stop - start) % self._team.size == 0, counts)
+        next(batches, None)  # The loader learns that its pass is over.
+
+    def rewind(self) -> None:
+        self.done = self._seen = 0
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"seen": self._seen, "cut": self._shares.cut}
+
+    def _resume(self, state: Mapping[str, Any]) -> None:
+        """With another cut, only the workers' random state is lost: the order of the samples is the same."""
+        if state["cut"] == self._shares.cut:
+            super()._resume(state)
+        self._seen = state["seen"]
+        self.done = max(0, len(self._shares) - len(list(self._shares.spans(self._seen))))
+
+
+class Replicated(Feed):
+    """The loader of `dist.Replicas`."""
+
+    def __init__(self, loader: DataLoader, replicas: int, team: Team) -> None:
+        super().__init__(loader, team)
+        self._replicas, self.length = replicas, len(loader)
+
+    def _steps(self, _epoch: int) -> Iterator[Step]:
+        for batches in self.source:
+            own = [flattened(batch) for batch in batches]
+            yield Step(own, rows_of(own[0]) * self._replicas)
+
+
+class Streamed(Feed):
+    """Batches that cannot be foreseen, so in each step the ranks tell each other how many rows they have.
+
+    If all ranks get the same first batch, each has the whole stream, and they take turns at its batches.
+    """
+
+    def __init__(self, source: Iterable[Any], team: Team, trains: bool, is_share: bool = False) -> None:
+        """`is_share` is for a DistributedBatchSampler, which gives every rank its own batches, and as many."""
+        super().__init__(source, team)
+        self._trains, self.has_exact_length = trains, is_share
+        self._stride: int | None = 1 if is_share or team.size == 1 else None
+        self._taken, self._is_drained = 0, False
+        self._own_length = _length(source)
+        lengths = team.gathered(self._own_length)
+        self.length = None if None in lengths else max(lengths)
+
+    def _steps(self, _epoch: int) -> Iterator[Step]:
+        batches = self._remaining()
+        if self._stride is None:
+            batches = self._find_stride(batches)
+        team, stride = self._team, self._stride or 1
+        while True:
+            drawn = list(itertools.islice(batches, stride))
+            self._taken += len(drawn)
+            self._is_drained = len(drawn) < stride
+            own = drawn[team.rank % stride :][:1]
+            rows = self._roll_call(rows_of(own[0]) if own else 0)
+            if not any(rows):
+                return
+            counts = rows[team.rank] > 0
+            if self._trains and not all(rows):
+                lender = next(rank for rank, count in enumerate(rows) if count)
+                lent = team.gathered(own if team.rank == lender else None)[lender]
+                own = own if counts else lent
+            yield Step(own if counts or self._trains else [], sum(rows), min(rows) == max(rows), counts)
+
+    def _remaining(self) -> Iterator[list[Any]]:
+        skipped = self._taken if self._progress is None else 0
+        return map(flattened, () if self._is_drained else itertools.islice(self.source, skipped, None))
+
+    def _find_stride(self, batches: Iterator[list[Any]]) -> Iterator[list[Any]]:
+        first = list(itertools.islice(batches, 1))
+        digests = self._team.gathered([_digest(batch) for batch in first])
+        if any(digests):
+            self._stride = self._team.size if digests.count(digests[0]) == len(digests) else 1
+            self.length = self.length and -(-self.length // self._stride)
+        return itertools.chain(first, batches)
+
+    def _roll_call(self, rows: int) -> list[int]:
+        if self._team.size == 1:
+            return [rows]
+        return self._team._channel.all_gather(np.array(rows), kind="Model's count of rows").tolist()
+
+    def rewind(self) -> None:
+        self.done, self._taken, self._is_drained = 0, 0, False
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"taken": self._taken, "is_drained": self._is_drained, "length": self._own_length}
+
+    def _resume(self, state: Mapping[str, Any]) -> None:
+        self._taken, self._is_drained = state["taken"], state["is_drained"]
+        if state["done"] and (state["ranks"], state["length"]) != (self._team.size, self._own_length):
+            self.has_exact_length = False
+        super()._resume(state)
+
+
+def _length(source: Any) -> int | None:
+    try:
+        return len(source)
+    except (TypeError, RuntimeError, NotImplementedError):
+        return None
+
+
+def _digest(fields: list[Any]) -> int:
+    digest = 0
+    for field in fields:
+        value = field.numpy() if isinstance(field, Tensor) else field
+        digest = zlib.crc32(value.tobytes() if isinstance(value, np.ndarray) else ascii(value).encode(), digest)
+    return digest

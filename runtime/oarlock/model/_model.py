@@ -1,0 +1,334 @@
+"""The Model: a network with its optimizer, loss and metrics."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import inspect
+import os
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import amp, jit
+from ..autograd import no_grad
+from ..callbacks import Callback, EarlyStopping, ReduceLROnPlateau
+from ..collectives import world
+from ..core.mode import in_dynamic_mode
+from ..core.nested import map_tensors
+from ..core.tensor import Tensor
+from ..distributed import LocalSGD, Replicas
+from ..distributed._checkpoint._team import Team
+from ..io._samplers import require_count
+from ..metric import Metric
+from ..nn import Layer
+from ..nn._summary import summary
+from ..optimizer import Optimizer
+from ..static import InputSpec
+from . import _reading, _weights
+from ._fields import as_list, as_tensors, input_count
+from ._fit import Course, Fit, describe
+from ._hooks import Hooks, with_progress, with_routines
+from ._learner import Learner
+from ._precision import read_precision
+from ._saving import Saver
+from ._scores import Meters
+from ._sources import Batching, reading_feed, training_feed
+
+Callbacks = Callback | Sequence[Callback] | None
+Specs = InputSpec | Sequence[InputSpec] | Mapping[str, InputSpec] | None
+Path = str | os.PathLike[str]
+
+
+class Model:
+    """Trains, evaluates and runs `network`, in one process or on all ranks of a job, which make the same calls.
+
+    A sample is the inputs of `forward` and then the labels. `inputs` and `labels` are InputSpecs that say how many of
+    each there are, for when `forward` does not. `inputs` also serves `summary` and `save(training=False)`.
+    """
+
+    def __init__(self, network: Layer, inputs: Specs = None, labels: Specs = None) -> None:
+        if not isinstance(network, Layer):
+            raise TypeError(f"Model takes a Layer, not a {type(network).__name__}.")
+        if isinstance(network, Replicas):
+            raise TypeError("Model makes its own Replicas. Pass the bare network, and call fit(..., replicas=R).")
+        if not in_dynamic_mode():
+            raise RuntimeError("Model does not run in static mode. Call disable_static(), and use jit.to_static.")
+        self._inputs, self._labels = _as_specs(inputs, "inputs", network), _as_specs(labels, "labels", network)
+        self.mode = "train"
+        self.stop_training = False
+        self._learner = Learner(network, None, None, None)
+        self._meters = Meters([])
+        self._last_inputs: list[Any] | None = None
+        self._input_counts: dict[int, int] = {}  # By the number of fields.
+        self._is_busy = False
+        world.join()
+
+    @property
+    def network(self) -> Layer:
+        """The Layer that was given."""
+        return self._learner.network
+
+    @network.setter
+    def network(self, network: Layer) -> None:
+        self._learner, self._input_counts = Learner(network, self._optimizer, self._loss, self._learner.precision), {}
+
+    @property
+    def _optimizer(self) -> Any:
+        """Callbacks that were written for Paddle read this, `_loss` and `_metrics`."""
+        return self._learner.optimizer
+
+    @property
+    def _loss(self) -> Callable[..., Any] | None:
+        return self._learner.loss
+
+    @property
+    def _metrics(self) -> list[Metric]:
+        return self._meters.metrics
+
+    def prepare(
+        self,
+        optimizer: Optimizer | LocalSGD | None = None,
+        loss: Callable[..., Any] | None = None,
+        metrics: Metric | Sequence[Metric] | None = None,
+        amp_configs: str | Mapping[str, Any] | None = None,
+    ) -> None:
+        """Set what training and evaluation use. `loss(*outputs, *labels)` gives a batch's mean loss, or a list to add.
+
+        `amp_configs` is "O1", "O2", or a dict with that `level` and arguments of `auto_cast` and `GradScaler`.
+        """
+        if not isinstance(optimizer, Optimizer | LocalSGD | None):
+            raise TypeError(f"prepare takes an Optimizer first, not a {type(optimizer).__name__}.")
+        if loss is not None and (isinstance(loss, type) or not callable(loss)):
+            raise TypeError(f"The loss is a function, or a Layer such as nn.CrossEntropyLoss(), not {loss!r}.")
+        for metric in as_list(metrics):
+            if not isinstance(metric, Metric):
+                raise TypeError(
+                    f"A metric is an instance of oarlock.metric.Metric, such as Accuracy(), not {metric!r}."
+                )
+        meters, precision = Meters(as_list(metrics)), read_precision(amp_configs)
+        if len({*meters.names, "loss", "mean_loss", "step", "batch_size"}) < len(meters.names) + 4:
+            raise ValueError(
+                f"The metrics are named {meters.names}, which would overwrite each other or an entry of the logs. "
+                "Give each a name of its own."
+            )
+        if precision is not None and precision.level == "O2":
+            amp.decorate(self.network, getattr(optimizer, "_optimizer", optimizer), "O2", precision.dtype)
+        self._learner, self._meters = Learner(self.network, optimizer, loss, precision), meters
+        self._input_counts = {}
+
+    def fit(
+        self,
+        train_data: Any = None,
+        eval_data: Any = None,
+        batch_size: int | Sequence[int] = 1,
+        epochs: int = 1,
+        eval_freq: int = 1,
+        log_freq: int = 10,
+        save_dir: Path | None = None,
+        save_freq: int = 1,
+        verbose: int = 2,
+        drop_last: bool = False,
+        shuffle: bool = True,
+        num_workers: int = 0,
+        callbacks: Callbacks = None,
+        accumulate_grad_batches: int = 1,
+        num_iters: int | None = None,
+        *,
+        replicas: int | None = None,
+        checkpoint_dir: Path | None = None,
+        checkpoint_freq: int | None = None,
+    ) -> None:
+        """Train for `epochs`, or for `num_iters` steps, on a Dataset, which the ranks share, or on a DataLoader.
+
+        `batch_size` is a rank's, or a pair for training and evaluation. With `replicas` it is a replica's, and any
+        number of ranks up to that one ends with the same bits. With `checkpoint_dir` the run resumes by itself. It is
+        saved every `checkpoint_freq` steps, or by default after each epoch and about once a minute.
+        """
+        sizes = as_list(batch_size)
+        if len(sizes) not in (1, 2):
+            raise ValueError(f"batch_size is a number, or a pair for training and evaluation, not {batch_size!r}.")
+        if checkpoint_freq is not None:
+            require_count("checkpoint_freq", checkpoint_freq)
+            if checkpoint_dir is None:
+                raise ValueError("checkpoint_freq says how often to save in checkpoint_dir. Pass that too.")
+        course = Course(
+            require_count("epochs", epochs, 0),
+            None if num_iters is None else require_count("num_iters", num_iters),
+            require_count("eval_freq", eval_freq),
+            require_count("accumulate_grad_batches", accumulate_grad_batches),
+        )
+        listed = with_routines(with_progress(callbacks, log_freq, verbose), save_dir, save_freq)
+        for callback in listed if eval_data is None else ():
+            if isinstance(callback, EarlyStopping | ReduceLROnPlateau):
+                warnings.warn(f"{type(callback).__name__} does nothing without eval_data.", stacklevel=2)
+
+        with contextlib.ExitStack() as stack:
+            team, learner = stack.enter_context(self._running("Model.fit")), self._learner
+            stack.enter_context(learner.fitting(replicas))
+            feed = training_feed(
+                train_data, Batching(sizes[0], shuffle, drop_last, num_workers), team, learner.replicas
+            )
+            eval_feed, batching = None, Batching(sizes[-1], num_workers=num_workers)
+            if eval_data is not None:
+                eval_data = copy.copy(eval_data) if eval_data is feed.source else eval_data
+                eval_feed = reading_feed(eval_data, "eval_data", batching, team, replicas is not None)
+            if num_iters is not None and feed.length is not None:
+                course = course._replace(epochs=None)
+            hooks = stack.enter_context(self._hooks(listed, verbose, describe(course, feed.length)))
+            run, saver = Fit(self, course, feed, eval_feed, hooks, team), None
+            if checkpoint_dir is not None:
+                members = {"model": self.network, "optimizer": learner.optimizer, "scaler": learner.scaler, "fit": run}
+                saver = stack.enter_context(contextlib.closing(Saver(checkpoint_dir, checkpoint_freq, team, **members)))
+                stack.enter_context(contextlib.closing(feed)).follow()
+            run.run(saver)
+
+    def evaluate(
+        self,
+        eval_data: Any,
+        batch_size: int = 1,
+        log_freq: int = 10,
+        verbose: int = 2,
+        num_workers: int = 0,
+        callbacks: Callbacks = None,
+        num_iters: int | None = None,
+    ) -> dict[str, Any]:
+        """The mean loss, in a list, and each metric by name. Each sample counts once, and all ranks get the same."""
+        if self._loss is None and not self._metrics:
+            raise RuntimeError("This Model has nothing to evaluate. Call prepare(loss=..., metrics=...) first.")
+        most_steps = None if num_iters is None else require_count("num_iters", num_iters)
+        listed = with_progress(callbacks, log_freq, verbose)
+        with self._running("Model.evaluate") as team, self._hooks(listed, verbose, {}) as hooks:
+            self._learner.share_weights()
+            feed = reading_feed(eval_data, "eval_data", Batching(batch_size, num_workers=num_workers), team)
+            logs = _reading.evaluate(self, feed, hooks, team, most_steps)
+        return {name: logs[name] for name in hooks.params["metrics"]}
+
+    def predict(
+        self,
+        test_data: Any,
+        batch_size: int = 1,
+        num_workers: int = 0,
+        stack_outputs: bool = False,
+        verbose: int = 1,
+        callbacks: Callbacks = None,
+    ) -> list[Any]:
+        """For each output, a tuple of its batches, or with `stack_outputs` one array. All ranks get all, in order."""
+        listed = with_progress(callbacks, 2, verbose)
+        with self._running("Model.predict") as team, self._hooks(listed, verbose, {"metrics": []}) as hooks:
+            self._learner.share_weights()
+            feed = reading_feed(test_data, "test_data", Batching(batch_size, num_workers=num_workers), team)
+            outputs = list(zip(*_reading.predict(self, feed, hooks, team), strict=True))
+        return [np.concatenate([*map(np.atleast_1d, each)]) for each in outputs] if stack_outputs else outputs
+
+    def train_batch(self, inputs: Any, labels: Any = None, update: bool = True) -> Any:
+        """One step on this rank's batch. Returns the losses, or with metrics those and what each `update` gave.
+
+        Without `update` the gradients stay, and the next call adds to them.
+        """
+        self.mode, self._last_inputs, labels = "train", as_tensors(inputs), as_tensors(labels)
+        outputs, losses = self._learner.learn(self._last_inputs, labels)
+        if update:
+            self._learner.update()
+        return self._results(outputs + labels, losses)
+
+    def eval_batch(self, inputs: Any, labels: Any = None) -> Any:
+        """Like `train_batch`, in eval mode and without gradients. It does not involve other ranks."""
+        self.mode, self._last_inputs, labels = "eval", as_tensors(inputs), as_tensors(labels)
+        with no_grad():
+            outputs = self._learner.infer(self._last_inputs)
+            return self._results(outputs + labels, self._learner.losses(outputs, labels))
+
+    def predict_batch(self, inputs: Any) -> list[Any]:
+        """The network's outputs as arrays, in eval mode. It does not involve other ranks."""
+        self.mode, self._last_inputs = "test", as_tensors(inputs)
+        to_array: Any = Tensor.numpy
+        return map_tensors(to_array, self._learner.infer(self._last_inputs))
+
+    def save(self, path: Path, training: bool = True) -> None:
+        """Write `<path>.pdparams`, `.pdopt` and `.pdscaler`, or without `training` a program for `jit.load`.
+
+        Only rank 0 writes, and the others do not wait for it. With a sharded optimizer all must call this.
+        """
+        prefix = _weights.as_prefix(path)
+        if training:
+            _weights.save_training_state(self._learner, prefix)
+        elif world.get_rank() == 0:
+            jit.save(self._learner.bare, prefix, self._input_specs("save(training=False)"))
+
+    def load(self, path: Path, skip_mismatch: bool = False, reset_optimizer: bool = False) -> None:
+        """Read what `save` wrote. All ranks call it, and rank 0 reads.
+
+        `skip_mismatch` leaves out tensors that are missing or have another shape, and then the optimizer's state too.
+        """
+        team = Team("Model.load")
+        _weights.load_training_state(self._learner, _weights.as_prefix(path), skip_mismatch, reset_optimizer, team)
+
+    def parameters(self, *args: Any, **kwargs: Any) -> list[Any]:
+        """The network's."""
+        return self.network.parameters(*args, **kwargs)
+
+    def summary(self, input_size: Any = None, dtype: Any = None) -> dict[str, int]:
+        """`oarlock.summary` of the network. `input_size` is by default that of `inputs`, or of the last batch."""
+        return summary(self._learner.bare, self._input_specs("summary") if input_size is None else input_size, dtype)
+
+    def _results(self, results: list[Any], losses: list[Tensor]) -> Any:
+        arrays = [loss.numpy() for loss in losses]
+        if not self._meters.metrics:
+            return arrays
+        scores = self._meters.count(results)
+        return (arrays, scores) if arrays else scores
+
+    def _input_count(self, fields: int, has_labels: bool = True) -> int:
+        if self._inputs:
+            return len(self._inputs)
+        if not has_labels:
+            known = next(iter(self._input_counts.values()), None)
+            return known or input_count(self._learner.bare, None, False, fields)
+        if fields not in self._input_counts:
+            found = input_count(self._learner.bare, self._loss, bool(self._metrics), fields)
+            self._input_counts[fields] = fields - len(self._labels) if self._labels else found
+        return self._input_counts[fields]
+
+    def _input_specs(self, caller: str) -> list[Any]:
+        if self._inputs:
+            return self._inputs
+        if self._last_inputs is None:
+            raise RuntimeError(
+                f"Model.{caller} needs the shapes of the inputs. Run a batch first, or pass "
+                "inputs=[InputSpec([None, ...])] to Model."
+            )
+        return [
+            InputSpec([None, *each.shape[1:]][: each.ndim], each.dtype) if isinstance(each, Tensor) else each
+            for each in self._last_inputs
+        ]
+
+    def _hooks(self, callbacks: list[Callback], verbose: int, params: dict[str, Any]) -> Hooks:
+        names = ["loss"] * (self._loss is not None) + self._meters.names
+        usual = {"batch_size": None, "epochs": None, "steps": None, "verbose": verbose, "metrics": names}
+        return Hooks(callbacks, self, usual | params)
+
+    @contextlib.contextmanager
+    def _running(self, call: str) -> Iterator[Team]:
+        """A callback may evaluate in the middle of an epoch, which must not disturb that epoch's metrics."""
+        outer = self._is_busy, self._meters
+        if self._is_busy:
+            self._meters = copy.deepcopy(self._meters)
+        self._is_busy = True
+        try:
+            world.join()
+            yield Team(call)
+        finally:
+            self._is_busy, self._meters = outer
+
+
+def _as_specs(given: Specs, name: str, network: Layer) -> list[InputSpec]:
+    if isinstance(given, Mapping):
+        order = list(inspect.signature(network._model().forward).parameters)
+        given = [given[key] for key in (sorted(given, key=order.index) if given.keys() <= set(order) else given)]
+    specs = as_list(given)
+    if not all(isinstance(spec, InputSpec) for spec in specs):
+        raise TypeError(f"Model's {name} is a static.InputSpec, or a list or dict of them, not {given!r}.")
+    return specs
