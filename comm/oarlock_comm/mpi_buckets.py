@@ -19,6 +19,7 @@ from .exchange import Share, Steps
 from .mpi_calls import TRANSFER_BUSY_SECONDS, Calls, count_on_host, is_agreed, start_comparison, start_reduction
 from .progress import Progress
 from .segment import whole_lines
+from .spans import COMMUNICATION, span
 from .transport import AVG, BucketSpec, gpu_library
 
 # Communicators of dropped buckets. They are freed between collectives, because a finaliser runs anywhere.
@@ -64,6 +65,7 @@ class TravellingBuckets:
         if self._has_courier:
             courier.take(self)
 
+    @span(COMMUNICATION, "sending buckets")
     def start_next(self) -> None:
         self._started += 1
         self.advance()

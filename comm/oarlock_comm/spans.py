@@ -10,8 +10,8 @@ import collections
 import functools
 import os
 import threading
+import time
 from collections.abc import Callable
-from time import perf_counter_ns as now
 from typing import Any, TypeVar, cast
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -36,6 +36,7 @@ OTHER, FORWARD, BACKWARD, OPTIMIZER, LOADING, COMMUNICATION, WAITING, CHECKPOINT
 
 _MOST_NAMES = 2000  # Later ones go by their category's.
 
+now = time.perf_counter_ns
 marks: Any = []
 legend = list(enumerate(CATEGORIES))  # Each code's category and name.
 tracks: list[Track] = []

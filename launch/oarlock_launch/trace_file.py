@@ -9,7 +9,7 @@ import gzip
 import json
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 from .reel import Span
 
@@ -57,8 +57,9 @@ def rank_events(rank: int, host: str, spans: Iterable[Span], origin: int, ids: I
     """A rank is a process, and each of its tracks a thread. `ids` gives numbers that are unique in the file."""
     ordered = sorted(spans, key=lambda span: (span.start, -span.end))
     process = next(ids)
-    tracks = dict.fromkeys([("main", 0), *(span.track for span in ordered)])
-    threads: Mapping[tuple[str, int], int] = {track: next(ids) if at else process for at, track in enumerate(tracks)}
+    others = dict.fromkeys(span.track for span in ordered)
+    tracks = dict.fromkeys([("main", 0), *sorted(others, key=lambda track: not track[0].startswith("bucket"))])
+    threads = {track: next(ids) if at else process for at, track in enumerate(tracks)}
     yield _metadata("process_name", process, process, name=f"rank {rank} on {host}")
     yield _metadata("process_sort_index", process, process, sort_index=rank)
     for (name, _), thread in threads.items():
