@@ -53,6 +53,7 @@ class Channel:
     def __init__(self, transport: Transport, progress: Progress, rank: int) -> None:
         self.transport, self.ranks, self.rank, self.size = transport, progress.ranks, rank, len(progress.ranks)
         self._progress = progress
+        self.attendance: Any = None  # While this is `joined`: what the block knows.
         self.backlog, self.mailbox = Backlog(progress), Mailbox(transport, progress, rank)
 
     @property

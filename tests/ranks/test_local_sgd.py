@@ -127,6 +127,19 @@ def test_bad_arguments():
             dist.LocalSGD(model, sharded, 2)
 
 
+@several_ranks
+def test_a_comm_hook_that_would_never_run_is_refused():
+    model = ol.DataParallel(mlp(2, 2))
+    sgd = optimizer.SGD(1, model.parameters())
+    model.register_comm_hook(dist.comm_hooks.bf16_compress)
+    with pytest.raises(ValueError, match="would never run"):
+        dist.LocalSGD(model, sgd, 2)
+    model.register_comm_hook(None)
+    dist.LocalSGD(model, sgd, 2)
+    with pytest.raises(ValueError, match="would never run"):
+        model.register_comm_hook(dist.comm_hooks.bf16_compress)
+
+
 @pytest.mark.skipif(SIZE < 4, reason="needs two groups of two")
 def test_gradients_are_still_averaged_within_a_smaller_group():
     run, pairs = build(), [dist.new_group([0, 1]), dist.new_group(range(2, SIZE))]

@@ -26,6 +26,8 @@ from .running import members
 from .summing import sum_over_ranks
 from .world import Group
 
+PURPOSE = "SyncBatchNorm"  # Of its sums, to which a rank without a batch may add zeros.
+
 
 def _count(groups: Groups) -> int:
     return math.prod(groups.view[axis] for axis in groups.axes)
@@ -58,7 +60,7 @@ def _moments(x: Tensor, groups: Groups, group: Group) -> tuple[float, Tensor, Te
     count, channels = _count(groups), groups.weight_count
     mean, variance = astype(_channel_moments(x, groups=groups), float64)
     own = [constant((1,), count, float64, x.place), mean * count, (variance + square(mean)) * count]
-    totals = sum_over_ranks(concat(own), group_id=group.id, purpose="SyncBatchNorm")
+    totals = sum_over_ranks(concat(own), group_id=group.id, purpose=PURPOSE)
     counted, first, second = split(totals, [1, channels, channels])
     total = counted.item()
     mean = first / max(total, 1)

@@ -13,6 +13,8 @@ from ..ops.specs import like_input
 from .running import on_host
 from .world import get_group
 
+_BACKWARD = "the backward pass of "
+
 
 @op(
     infer=like_input,
@@ -36,4 +38,9 @@ def sum_over_ranks(xp: Namespace, x: Array, *, group_id: int, purpose: str) -> A
 @sum_over_ranks.gradient("x")
 def _(dy: Tensor, x: Tensor, group_id: int, purpose: str) -> Tensor:
     """Every rank's loss depends on this rank's term."""
-    return sum_over_ranks(dy.to(x.place), group_id=group_id, purpose=f"the backward pass of {purpose}")
+    return sum_over_ranks(dy.to(x.place), group_id=group_id, purpose=_BACKWARD + purpose)
+
+
+def first_purpose(kind: str) -> str:
+    """That of the sum which a collective of this kind is, or is a gradient of."""
+    return kind.replace(_BACKWARD, "")

@@ -62,14 +62,14 @@ def join() -> Group | None:
     return _world
 
 
-def warn_if_not_launched() -> None:
+def warn_if_not_launched(stacklevel: int = 3) -> None:
     """Once a program, or once in each `catch_warnings` block, which has a list of filters of its own."""
     global _warned_under
     if not environment.placement().launched and _warned_under is not warnings.filters:
         _warned_under = warnings.filters
         warnings.warn(
             "oarlock is running as a single process. To train on N ranks, start it with: launch --nproc N script.py",
-            stacklevel=3,
+            stacklevel=stacklevel,
         )
 
 

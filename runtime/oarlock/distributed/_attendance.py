@@ -16,6 +16,8 @@ import numpy as np
 from oarlock_comm import guard
 from oarlock_comm.channel import Channel
 
+from ..collectives import batch_norm
+from ..collectives.summing import first_purpose
 from ..core.leaf import Leaf
 from ._layout import Layout
 
@@ -53,9 +55,13 @@ class _Window:
 
 
 class Attendance:
+    """That of the group inside `join` hangs on its channel."""
+
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
+        # All that the open blocks were given: wrappers, and optimizers or whatever else has a state.
         self.reducers: Sequence[Attendee] = ()
+        self.members: Sequence[object] = ()
         self._windows: dict[Attendee, _Window] = {}
         self._reductions = self._local_passes = 0
         self._promised = 0  # The number of ranks that a weighted loss expects in its reduction.
@@ -130,7 +136,7 @@ class Attendance:
 
     def _call(self, event: int, subject: int, value: float) -> np.ndarray:
         """A row for each rank: the arguments, and for each wrapper its clearings, or -1 if it has nothing to add."""
-        while not event and (led := self._channel.follow()) and "SyncBatchNorm" in led.kind:
+        while not event and (led := self._channel.follow()) and first_purpose(led.kind) == batch_norm.PURPOSE:
             self._channel.all_reduce(np.zeros(led.shape or (), led.dtype), kind=led.kind)  # An empty batch.
         windows = [
             self._window(reducer).clearings if event or self._holds_gradients(reducer) else -1
@@ -178,6 +184,3 @@ def _counted(table: np.ndarray) -> np.ndarray:
     """For each rank and wrapper. What a rank left behind is dropped if the others have since cleared theirs."""
     counted: np.ndarray = (table[:, :1] > 0) | (table[:, 3:] == table[_first_active(table), 3:])
     return counted
-
-
-attendances: dict[Channel, Attendance] = {}  # Of the groups that are inside `join`.

@@ -25,6 +25,11 @@ from ._loss_scaling import scale_loss_within
 from ._reducer import Forward, Reducer
 from ._setup import ParallelStrategy
 
+NO_HOOK_UNDER_LOCAL_SGD = (
+    "Under LocalSGD this DataParallel averages no gradients, so its comm hook would never run. Leave out one of them, "
+    "or end the hook first with register_comm_hook(None)."
+)
+
 
 class DataParallel(Layer):
     """Wrap `layers`, so that after `backward` each `.grad` is the mean over the ranks of `group`.
@@ -58,7 +63,7 @@ class DataParallel(Layer):
 
     def _start(self, group: Group | None) -> None:
         if group is None:
-            warn_if_not_launched()
+            warn_if_not_launched(stacklevel=4)
             return
         limits = self._share_model(group)
         self._reducer = Reducer(self._layers, self._reduced, group, limits, self._find_unused_parameters)
@@ -136,6 +141,8 @@ class DataParallel(Layer):
                 f"comm_hooks.PowerSGD(), not {hook!r}."
             )
         if self._reducer is not None:
+            if hook is not None and self._reducer.is_under_local_sgd and not self._reducer.syncs:
+                raise ValueError(NO_HOOK_UNDER_LOCAL_SGD)
             self._reducer.layout.hook, self._reducer.layout.buckets = hook, None
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:

@@ -14,7 +14,7 @@ from ..core.place import CPU, moved
 from ..optimizer import Optimizer
 from ..optimizer.lr import LRScheduler
 from ._agreement import require_agreement, sync_params_buffers
-from ._attendance import Attendance, attendances
+from ._attendance import Attendance
 from ._checkpoint._outline import put_together, take_apart
 from ._reducer import Reducer
 
@@ -22,9 +22,6 @@ from ._reducer import Reducer
 class _Block(NamedTuple):
     reducers: list[Reducer]
     members: list[Any]  # Optimizers, and whatever else has a state.
-
-
-_blocks: dict[Channel, _Block] = {}  # All that the open blocks of a group were given.
 
 
 def require_stateful(members: Sequence[Any]) -> None:
@@ -41,7 +38,8 @@ def joined(group: Group, reducer: Reducer, members: Sequence[Any]) -> Iterator[N
     """Blocks nest: the end of an inner one also serves the models of those around it."""
     channel = group._channel
     assert channel is not None
-    outer = _blocks.get(channel, _Block([], []))
+    attendance: Any = channel.attendance or Attendance(channel)
+    outer = _Block(attendance.reducers, attendance.members)
     members = list({id(member): member for member in (*outer.members, *members)}.values())
     reducers = sorted({reducer, *outer.reducers, *_reducers_behind(members)}, key=lambda each: each.order)
     block = _Block(reducers, members)
@@ -53,7 +51,6 @@ def joined(group: Group, reducer: Reducer, members: Sequence[Any]) -> Iterator[N
         "the ranks pass different things to join",
         "Pass the same optimizers, in the same order, on every rank.",
     )
-    attendance = attendances.setdefault(channel, Attendance(channel))
     _enrol(channel, attendance, block)
     try:
         yield
@@ -69,12 +66,10 @@ def joined(group: Group, reducer: Reducer, members: Sequence[Any]) -> Iterator[N
 
 
 def _enrol(channel: Channel, attendance: Attendance, block: _Block) -> None:
-    _blocks[channel], attendance.reducers = block, block.reducers
-    Channel.joined = channel if block.reducers else None
+    attendance.reducers, attendance.members = block
+    Channel.joined, channel.attendance = (channel, attendance) if block.reducers else (None, None)
     for reducer in block.reducers:
         reducer.attendance = attendance
-    if not block.reducers:
-        del _blocks[channel], attendances[channel]
 
 
 def _reducers_behind(members: Sequence[Any]) -> set[Reducer]:
@@ -85,7 +80,7 @@ def _reducers_behind(members: Sequence[Any]) -> set[Reducer]:
 
 
 def _require_servable(group: Group, block: _Block) -> None:
-    if any(reducer.order[0] != group.id for reducer in block.reducers) or _blocks.keys() - {group._channel}:
+    if any(reducer.order[0] != group.id for reducer in block.reducers) or Channel.joined not in (None, group._channel):
         raise RuntimeError("join serves one group of ranks at a time. Wrap all its models with the same group.")
     if any(getattr(member, "_sharding", None) is not None for member in block.members):
         raise RuntimeError(

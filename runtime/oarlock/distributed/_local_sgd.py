@@ -23,7 +23,7 @@ from ..optimizer._groups import Entry, working_dtype
 from ..optimizer.lr import LRScheduler
 from ._agreement import is_replicated, require_agreement, require_model_and_its_optimizer, sync_params_buffers
 from ._bucket_plan import assign_buckets
-from ._data_parallel import DataParallel
+from ._data_parallel import NO_HOOK_UNDER_LOCAL_SGD, DataParallel
 from ._drift import Drift
 from ._folding_reducer import NO_LOCAL_SGD, folding_reducer_of
 
@@ -60,6 +60,10 @@ class LocalSGD:
         group = resolve(group, "LocalSGD")
         if group._channel is None:
             raise ValueError(f"This rank is not in the group of ranks {group.ranks}. Use LocalSGD on members only.")
+        reducer = model._reducer if isinstance(model, DataParallel) else None
+        replaced = reducer if reducer is not None and set(reducer._channel.ranks) == set(group.ranks) else None
+        if replaced is not None and replaced.layout.hook is not None:
+            raise ValueError(NO_HOOK_UNDER_LOCAL_SGD)
         warn_if_not_launched()
         self._model = model._layers if isinstance(model, DataParallel) else model
         self._optimizer, self._channel = optimizer, group._channel
@@ -80,8 +84,8 @@ class LocalSGD:
             "Pass the same arguments on every rank.",
         )
         sync_params_buffers(self._model, group, group.ranks[0])
-        if isinstance(model, DataParallel) and model._reducer and set(model._reducer._channel.ranks) == {*group.ranks}:
-            model.grad_need_sync, model._reducer.is_under_local_sgd = False, True
+        if replaced is not None:
+            model.grad_need_sync, replaced.is_under_local_sgd = False, True
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("A LocalSGD belongs to its job, so it cannot be copied. Copy its state_dict().")

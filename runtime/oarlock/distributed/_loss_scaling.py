@@ -23,7 +23,6 @@ from ..core.tensor import Tensor, require_tensor
 from ..ops.casting import as_floating
 from ..ops.creation import as_scalar
 from ..ops.specs import like_input
-from ._attendance import attendances
 
 
 class Scaled(Scope):
@@ -103,8 +102,8 @@ def scale_loss_within(group: Group | None, loss: Tensor, weight: float | Tensor 
         own = float(as_scalar(weight))
         if not 0 <= own < math.inf:
             raise ValueError(f"scale_loss needs a finite weight of 0 or more, such as a count of samples, not {own}.")
-        if channel in attendances:
-            total, ranks = attendances[channel].weigh(own)
+        if channel is not None and channel.attendance is not None:
+            total, ranks = channel.attendance.weigh(own)
         else:
             weights = np.array(own)
             if channel is not None:

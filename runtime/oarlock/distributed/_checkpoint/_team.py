@@ -12,6 +12,7 @@ import numpy as np
 
 from ..._files._arrays import raw_bytes
 from ...collectives.world import Group, resolve
+from .._agreement import require_agreement
 from ._format import Contents
 from ._outline import Part
 
@@ -50,6 +51,10 @@ class Team:
 
     def gathered(self, value: Any) -> list[Any]:
         return self._channel.all_gather_object(value, self._call) if self.size > 1 else [value]
+
+    def require_agreement(self, fact: str, cure: str) -> None:
+        if self.size > 1:
+            require_agreement(self._channel, [fact], self._call, f"the ranks disagree in {self._call}", cure)
 
     def from_first(self, value: _Result) -> _Result:
         return self._channel.broadcast_object(value, 0) if self.size > 1 else value
