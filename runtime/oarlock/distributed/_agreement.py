@@ -38,7 +38,7 @@ def require_model_and_its_optimizer(model: Layer, optimizer: Optimizer, caller: 
         raise ValueError(f"{caller} got the optimizer of another model. Build it with parameters=model.parameters().")
 
 
-def is_replicated(tensor: Tensor) -> bool:
+def is_replicated(tensor: Tensor | None) -> bool:
     """Paddle's `no_sync` mark leaves a tensor to its own rank."""
     return not getattr(tensor, "no_sync", False)
 

@@ -59,9 +59,11 @@ class FoldingReducer(Reducer):
             leaf.watcher = None
         self.layout.buckets = None
 
-    def state(self) -> dict[str, int]:
+    def require_whole_step(self) -> None:
         if self.is_in_step:
-            raise RuntimeError(f"A checkpoint inside {_LOOP} would hold part of a step. Save after that loop.")
+            raise RuntimeError(f"Inside {_LOOP} a run is in part of a step. Save and restore after that loop.")
+
+    def state(self) -> dict[str, int]:
         return {"count": self.count, "seed": self.seed, "steps": self.steps}
 
     def set_state(self, state: Mapping[str, int]) -> None:

@@ -19,6 +19,10 @@ from ..nn._layer import structure_changes
 from ._agreement import is_replicated
 
 
+def _path(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix else name
+
+
 def _mark(tensor: Tensor | None) -> tuple[Any, ...]:
     """Differs after any write, and for any other tensor. It holds the version, so that no id is used again."""
     if tensor is None:
@@ -78,12 +82,12 @@ class ForwardState:
         earlier, self._buffers, self._kept = self._buffers, {}, {}
         for prefix, layer in self._layers:
             for name, tensor in layer._buffers.items():
-                path, buffer = f"{prefix}.{name}" if prefix else name, _Buffer(layer, name, tensor, _mark(tensor), None)
+                path, buffer = _path(prefix, name), _Buffer(layer, name, tensor, _mark(tensor), None)
                 if path in earlier and earlier[path].mark == buffer.mark:  # Most are constants, and some are large.
                     buffer = earlier[path]
                 elif tensor is not None and buffer.is_persistable:
                     buffer = buffer._replace(values=tensor._data.copy())
-                if tensor is None or is_replicated(tensor):
+                if is_replicated(tensor):
                     self._buffers[path] = buffer
 
     def end_turn(self, replica: int) -> None:
@@ -93,6 +97,8 @@ class ForwardState:
                     f"The parameter {path} was changed in a replica's turn, so later replicas on this rank would see "
                     "other weights. Change it after the loop over each(), or make it a buffer."
                 )
+        if self._listed_at != structure_changes():
+            self._require_no_new_buffers()
         for path, buffer in self._changed():
             if not buffer.is_persistable:
                 self._warn(path)
@@ -100,6 +106,15 @@ class ForwardState:
                 now = buffer.now
                 self._kept[path] = now is not buffer.tensor, None if now is None else moved(now._data, CPU).copy()
         self.rewind()
+
+    def _require_no_new_buffers(self) -> None:
+        for prefix, layer in self._layers:
+            for name in layer._buffers.keys() - layer._non_persistable_buffer_names_set:
+                if (path := _path(prefix, name)) not in self._buffers and is_replicated(layer._buffers[name]):
+                    raise RuntimeError(
+                        f"The buffer {path} was registered in a replica's turn, so the replicas do not start from "
+                        "the same one. Register it before training, if only as None."
+                    )
 
     def _changed(self) -> list[tuple[str, _Buffer]]:
         return [(path, buffer) for path, buffer in self._buffers.items() if _mark(buffer.now) != buffer.mark]

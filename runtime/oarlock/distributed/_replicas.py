@@ -197,6 +197,16 @@ class Replicas(DataParallel):
                 reducer.lay_out((), claim=True)
         return layers
 
+    @property
+    def find_unused_parameters(self) -> bool:
+        """Always True."""
+        return True
+
+    @find_unused_parameters.setter
+    def find_unused_parameters(self, allow: bool) -> None:
+        if not allow:
+            raise ValueError("Replicas always allow unused parameters. Leave find_unused_parameters as it is.")
+
     def join(self, *_: Any) -> NoReturn:
         """Refused: all replicas take every step."""
         raise RuntimeError("Replicas cannot join: all of them take every step. Their loader gives all as many batches.")

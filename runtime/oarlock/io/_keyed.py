@@ -12,6 +12,9 @@ import numpy as np
 from ..core.random import keyed_streams
 from ._memory import generators_in
 
+# NumPy's global generator is swapped for one of these. Making one, or copying its state, takes 100 times as long.
+_spare: list[np.random.BitGenerator] = []
+
 
 def key_of(*parts: int | str) -> int:
     """It fits an int64."""
@@ -20,20 +23,22 @@ def key_of(*parts: int | str) -> int:
 
 @contextlib.contextmanager
 def keyed(key: int, *holders: object) -> Iterator[None]:
-    """Draws from oarlock, `numpy.random` and `random` in this block follow from `key`, and leave those as they were.
+    """Draws from oarlock, `numpy.random` and `random` in this block follow from `key`, and do not move their streams.
 
     Generators that are attributes of `holders`, or of their datasets and transforms, are seeded from it too.
     """
     for number, generator in enumerate(generators_in(holders)):
         _seed(generator, key_of(key, number))
-    outer = np.random.get_state(legacy=False), random.getstate()
+    outer, own = (np.random.get_bit_generator(), random.getstate()), _spare.pop() if _spare else np.random.MT19937()
     try:
+        np.random.set_bit_generator(own)
         random.seed(key)
         np.random.seed([*divmod(key, 2**32), 1])  # With Python's key, NumPy would draw the same numbers.
         with keyed_streams(key):
             yield
     finally:
-        np.random.set_state(outer[0])
+        np.random.set_bit_generator(outer[0])
+        _spare.append(own)
         random.setstate(outer[1])
 
 

@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 
-from oarlock_comm import guard
 from oarlock_comm.spans import CHECKPOINT, span
 from oarlock_comm.transport import MAX
 
@@ -25,6 +24,8 @@ from ._folder import Folder
 from ._run import Run
 from ._stop import Listener
 from ._team import Team
+
+_CURE = "Every rank must give its Checkpointer the same keywords and steps."
 
 
 def _whole_number(value: Any, name: str, least: int) -> int:
@@ -148,9 +149,10 @@ class Checkpointer:
         return Path(path)
 
     def _team(self, call: str, step: int | None = None) -> Team:
+        self._run.require_whole_step()
         team = Team(call)
         self._listener.renew()
-        _require_same(team.gathered(("" if step is None else f"step {step} of ") + str(self._run.names)), call)
+        team.require_agreement(("" if step is None else f"step {step} of ") + str(self._run.names), _CURE)
         return team
 
     def _agreed_stop(self, step: int, is_due: bool) -> int:
@@ -165,18 +167,8 @@ class Checkpointer:
         channel.all_reduce(votes, MAX, "Checkpointer.maybe_save")
         stop, latest, earliest, any_due, all_due = votes.tolist()
         if latest != -earliest or any_due != -all_due:
-            call = "Checkpointer.maybe_save"
-            _require_same(Team(call).gathered(f"step {step}, every={self._every}, due: {is_due}"), call)
+            Team("Checkpointer.maybe_save").require_agreement(f"step {step}, every={self._every}, due: {is_due}", _CURE)
         return stop
-
-
-def _require_same(claims: list[str], call: str) -> None:
-    if len(set(claims)) > 1:
-        table = guard.tabulate(range(len(claims)), claims)
-        raise guard.CollectiveMismatch(
-            f"the ranks disagree in {call} ({guard.call_site()}).\n{table}\n"
-            "Every rank must give its Checkpointer the same keywords and steps."
-        )
 
 
 def _warn_of(complaints: list[str]) -> None:

@@ -67,6 +67,10 @@ class Run:
         # that it has not is the script's to choose.
         self._first_rates = _plain_rates(self._objects)
 
+    def require_whole_step(self) -> None:
+        for replicas in _replicas_behind(self._objects).values():
+            replicas.require_whole_step()
+
     def parts(self, team: Team) -> dict[str, Part]:
         states = self._states(team)
         return team.each(lambda: self._with_the_rest(states))
