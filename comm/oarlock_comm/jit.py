@@ -39,6 +39,10 @@ class Lazy(functools.partial[Any]):
         lazy.__name__, lazy.__wrapped__, lazy._build = source.__name__, source, span(COMPILING)(build)
         return lazy
 
+    def __get__(self, _instance: object, _owner: type | None = None) -> Lazy:
+        """In a class it stays a plain function. From Python 3.14, a `partial` would become a method."""
+        return self
+
     def built(self) -> Any:
         if not self._is_built:
             self.__setstate__((self._build(), (), {}, vars(self) | {"_is_built": True}))  # type: ignore[attr-defined]

@@ -106,3 +106,9 @@ print(os.waitstatus_to_exitcode(os.wait()[1]), twice(4))
 def test_a_child_forked_while_another_thread_compiles_can_compile(start, tmp_path):
     (tmp_path / "program.py").write_text(FORKING)
     assert start().stdout == "42 8\n"
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_kernel_that_a_class_holds_does_not_become_a_method():
+    kernel = compiled()(lambda x: x)
+    assert type("Rule", (), {"loop": kernel})().loop is kernel
