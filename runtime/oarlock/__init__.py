@@ -1,7 +1,6 @@
 """Data-parallel training with PaddlePaddle's API. The public names are those in each module's `__all__`."""
 
 import importlib as _importlib
-import typing as _typing
 
 from numpy import dtype
 
@@ -70,74 +69,54 @@ if _spans.IS_ON:
 
     _report_to(None if _line.current is None else _line.current.tell)
 
-if _typing.TYPE_CHECKING:
-    from . import (
-        amp,
-        callbacks,
-        distributed,
-        io,
-        jit,
-        linalg,
-        metric,
-        nn,
-        optimizer,
-        regularizer,
-        static,
-        testing,
-        utils,
-        vision,
-    )
-    from ._files import load, save
-    from .distributed import DataParallel
-    from .model import Model
-    from .nn._parameter import ParamAttr, create_parameter
-    from .nn._summary import summary
-    from .static._program import enable_static
-else:
-    # The upper layers load on first use, so the import stays quick however large they grow.
-    _PACKAGES = [
-        "amp",
-        "base",
-        "callbacks",
-        "distributed",
-        "framework",
-        "io",
-        "jit",
-        "linalg",
-        "metric",
-        "nn",
-        "optimizer",
-        "regularizer",
-        "static",
-        "tensor",
-        "testing",
-        "utils",
-        "vision",
-    ]
-    _HOMES = {
-        "DataParallel": ".distributed",
-        "Model": ".model",
-        "ParamAttr": ".nn._parameter",
-        "create_parameter": ".nn._parameter",
-        "enable_static": ".static._program",
-        "load": "._files",
-        "save": "._files",
-        "summary": ".nn._summary",
-    }
+# The upper layers load on first use, so the import stays quick however large they grow.
+# Type checkers read __init__.pyi instead.
+_PACKAGES = [
+    "amp",
+    "base",
+    "callbacks",
+    "distributed",
+    "framework",
+    "io",
+    "jit",
+    "linalg",
+    "metric",
+    "nn",
+    "optimizer",
+    "regularizer",
+    "static",
+    "tensor",
+    "testing",
+    "utils",
+    "vision",
+]
+_HOMES = {
+    "DataParallel": ".distributed",
+    "Model": ".model",
+    "ParamAttr": ".nn._parameter",
+    "create_parameter": ".nn._parameter",
+    "enable_static": ".static._program",
+    "load": "._files",
+    "save": "._files",
+    "summary": ".nn._summary",
+}
 
-    def __getattr__(name: str) -> object:
-        if name == "bfloat16":
-            value = _as_dtype(name)
-        elif name in _HOMES:
-            value = getattr(_importlib.import_module(_HOMES[name], __name__), name)
-        elif name in _PACKAGES:
-            value = _importlib.import_module(f".{name}", __name__)
-        else:
-            raise AttributeError(f"module 'oarlock' has no attribute {name!r}")
-        return globals().setdefault(name, value)
 
-    def __dir__() -> list[str]:
-        return __all__
+def __getattr__(name: str) -> object:
+    if name == "bfloat16":
+        value = _as_dtype(name)
+    elif name in _HOMES:
+        value = getattr(_importlib.import_module(_HOMES[name], __name__), name)
+    elif name in _PACKAGES:
+        value = _importlib.import_module(f".{name}", __name__)
+    else:
+        raise AttributeError(f"module 'oarlock' has no attribute {name!r}")
+    return globals().setdefault(name, value)
 
-    _eager = [name for name in globals() if not name.startswith("_") and name not in ("core", "kernels", "ops")]
-    __all__ = sorted([*_eager, *_PACKAGES, *_HOMES, "__version__", "bfloat16"])
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+_eager = [name for name in globals() if not name.startswith("_") and name not in ("core", "kernels", "ops")]
+__all__ = sorted([*_eager, *_PACKAGES, *_HOMES, "__version__", "bfloat16"])

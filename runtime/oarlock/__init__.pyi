@@ -1,8 +1,8 @@
 # Written by `make reference`, for type checkers. Do not edit.
 from numpy import dtype
 from oarlock import (
-    amp, autograd, base, device, distributed, framework, io, jit, linalg, metric, nn, optimizer, regularizer, static,
-    tensor, testing, utils, vision,
+    amp, autograd, base, callbacks, device, distributed, framework, io, jit, linalg, metric, nn, optimizer, regularizer,
+    static, tensor, testing, utils, vision,
 )
 from oarlock._files._calls import load, save
 from oarlock.autograd._functions import grad
@@ -18,6 +18,7 @@ from oarlock.device._places import (
     XPUPlace, is_compiled_with_cuda, is_compiled_with_custom_device, is_compiled_with_rocm, is_compiled_with_xpu,
 )
 from oarlock.distributed._data_parallel import DataParallel
+from oarlock.model._model import Model
 from oarlock.nn._parameter import ParamAttr, create_parameter
 from oarlock.nn._summary import summary
 from oarlock.ops.activations import sigmoid
@@ -160,14 +161,14 @@ trunc_ = trunc
 uint8: dtype
 unsqueeze_ = unsqueeze
 __all__ = [
-    "CPUPlace", "CUDAPlace", "DataParallel", "ParamAttr", "Size", "Tensor", "XPUPlace", "__version__", "abs", "abs_",
-    "acos", "acos_", "acosh", "acosh_", "add", "add_n", "addmm", "addmm_", "all", "allclose", "amax", "amin", "amp",
-    "any", "arange", "argmax", "argmin", "argsort", "as_tensor", "asin", "asin_", "asinh", "asinh_", "assign", "atan",
-    "atan2", "atan_", "atanh", "atanh_", "autograd", "base", "bernoulli", "bernoulli_", "bfloat16", "bincount",
+    "CPUPlace", "CUDAPlace", "DataParallel", "Model", "ParamAttr", "Size", "Tensor", "XPUPlace", "__version__", "abs",
+    "abs_", "acos", "acos_", "acosh", "acosh_", "add", "add_n", "addmm", "addmm_", "all", "allclose", "amax", "amin",
+    "amp", "any", "arange", "argmax", "argmin", "argsort", "as_tensor", "asin", "asin_", "asinh", "asinh_", "assign",
+    "atan", "atan2", "atan_", "atanh", "atanh_", "autograd", "base", "bernoulli", "bernoulli_", "bfloat16", "bincount",
     "bitwise_and", "bitwise_and_", "bitwise_left_shift", "bitwise_left_shift_", "bitwise_not", "bitwise_not_",
     "bitwise_or", "bitwise_or_", "bitwise_right_shift", "bitwise_right_shift_", "bitwise_xor", "bitwise_xor_", "bmm",
-    "bool", "broadcast_shape", "broadcast_tensors", "broadcast_to", "bucketize", "cast", "cast_", "cat", "cdist",
-    "ceil", "chunk", "clamp", "clip", "clone", "concat", "cos", "cos_", "cosh", "cosh_", "count_nonzero",
+    "bool", "broadcast_shape", "broadcast_tensors", "broadcast_to", "bucketize", "callbacks", "cast", "cast_", "cat",
+    "cdist", "ceil", "chunk", "clamp", "clip", "clone", "concat", "cos", "cos_", "cosh", "cosh_", "count_nonzero",
     "create_parameter", "cumprod", "cumprod_", "cumsum", "cumsum_", "deg2rad", "device", "diag", "diag_embed",
     "diagonal", "diff", "disable_static", "dist", "distributed", "div", "div_", "divide", "divide_", "dot", "dtype",
     "einsum", "empty", "empty_like", "enable_grad", "enable_static", "eq", "equal", "equal_", "equal_all", "erf",

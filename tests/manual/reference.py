@@ -126,6 +126,10 @@ def member_entry(name, member):
     return Entry(name + signature_of(member, True), summary_of(member)) if inspect.isfunction(member) else None
 
 
+def own_name_of(member):
+    return getattr(member.fget if isinstance(member, property) else member, "__name__", "")
+
+
 def members_of(cls, base):
     """Its own, and those of its private bases. An override that says nothing new is left to the base."""
     found = {}
@@ -133,7 +137,7 @@ def members_of(cls, base):
         if is_ours(owner) and owner not in base.__mro__:
             found |= {name: member for name, member in vars(owner).items() if not name.startswith("_")}
     first_names, as_functions = {}, []
-    for name, member in sorted(found.items(), key=lambda item: getattr(item[1], "__name__", "") != item[0]):
+    for name, member in sorted(found.items(), key=lambda item: own_name_of(item[1]) != item[0]):
         first_names.setdefault(id(member), name)
     for name, member in sorted(found.items()):
         entry = member_entry(name, member)

@@ -31,9 +31,11 @@ def train(x: ol.Tensor, y: ol.Tensor) -> None:
     assert_type(F.cross_entropy(model(x), y), ol.Tensor)
     assert_type(hits(2**x % 3, ol.cast(abs(-y), ol.bfloat16)), ol.Tensor)
     assert_type(ol.scatter_(x, y, x), ol.Tensor)
-    ol.vision.LeNet(num_classes=10)
+    assert_type(ol.Model(ol.vision.LeNet()).network, ol.nn.Layer)
+    assert_type(dist.Replicas(Net(), 4).own, range)
 
     # Strict mypy reports an `ignore` that is not needed, so these prove that it finds mistakes.
     ol.nn.Linear("64", 10)  # type: ignore[arg-type]
     dist.all_reduce(x, operation="sum")  # type: ignore[call-arg]
+    ol.Model(model).fit(epochs="2")  # type: ignore[arg-type]
     ol.zeroes([2])  # type: ignore[attr-defined]
