@@ -106,6 +106,14 @@ def test_kernels_take_the_loops_after_them_as_epilogues(name, monkeypatch):
     compiled.forward([x, weight, skip])
 
 
+@pytest.mark.parametrize("activation", [F.gelu, F.silu, F.softplus, F.elu])
+def test_a_costly_activation_between_kernels_keeps_its_slope_and_no_more_memory(activation):
+    arrays = normal(90, 30), normal(30, 50), normal(50, 20)
+    compiled = check(lambda x, w, v: F.linear(activation(F.linear(x, w)), v), *arrays)
+    assert "slope)" in names(compiled.forward_steps)[1] and "+loop(multiply)" in names(compiled.backward_steps)
+    assert [array.shape for array in compiled.forward(arrays)[1]].count((90, 50)) == 2
+
+
 def test_an_epilogue_takes_broadcast_operands_or_runs_afterwards():
     for shape in ([70], [200, 1]):
         check(lambda x, w, b: (x @ w + b).tanh().detach(), normal(200, 90), normal(90, 70) / 9, normal(*shape))

@@ -1,7 +1,7 @@
 """Turns a Graph with concrete shapes into something that runs forward and backward on plain arrays.
 
-The passes, in order: `simplify` and `gradients` make steps, `grouping`, `saving` and `fusion` make loops of them,
-`buffers` plans their memory, and `script` writes the functions that run them.
+The passes, in order: `simplify`, `slopes` and `gradients` make steps, `grouping`, `saving` and `fusion` make loops of
+them, `buffers` plans their memory, and `script` writes the functions that run them.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from .rules import saved_positions
 from .saving import Saving
 from .script import backward_function, forward_function
 from .simplify import Simplifier, lower
+from .slopes import slope_steps
 from .steps import Step, copy_of, free_values, live, placeholder
 
 
@@ -37,7 +38,9 @@ class Compiled:
         # The inputs and outputs whose memory `backward` reads.
         self.reads: Collection[Value] = ()
         with plain_mode():
-            self._program, self._by_products = lower(graph, set(self._plans))
+            slopes = slope_steps(graph, self._plans)
+            self._slopes = {position: step.outputs[0] for position, step in slopes.items()}
+            self._program, self._by_products = lower(graph, set(self._plans), slopes)
             self._whole_backward = self._differentiated((False,) * len(graph.outputs))
         self._compile_forward(self._whole_backward)
 
@@ -63,7 +66,7 @@ class Compiled:
             seed if output in self._varying and not is_missing else None
             for seed, output, is_missing in zip(self._seeds, self._graph.outputs, missing, strict=True)
         ]
-        return Backward(self._graph, self._program, self._by_products).build(self._wanted, seeds)
+        return Backward(self._graph, self._program, self._by_products, self._slopes).build(self._wanted, seeds)
 
     def _compile_forward(self, backward: Simplifier) -> None:
         graph, constants = self._graph, self._program.constants
@@ -71,7 +74,8 @@ class Compiled:
         read = free_values(live(backward.steps, ()))
         needed = [value for value in read if value not in backward.constants and value not in self._seeds]
         groups = grouped(live(self._program.steps, (*outputs, *needed)))
-        self._saving = Saving(groups, needed, shared_values(groups, outputs), graph.inputs, constants)
+        in_memory = shared_values(groups, [*outputs, *self._slopes.values()])
+        self._saving = Saving(groups, needed, in_memory, graph.inputs, constants)
         self._saved = list(self._saving.kept)
         groups += [[copy] for copy in self._saving.copies.values()]
 

@@ -15,13 +15,13 @@ from .steps import Step, free_values
 LEAST_WORK = 1 << 11  # Elements times steps. Less is not worth the time that compiling takes.
 
 
-def _is_worth_compiling(group: Sequence[Step]) -> bool:
+def is_worth_compiling(group: Sequence[Step]) -> bool:
     return group[0].formula is not None and len(group) * math.prod(group[0].domain) >= LEAST_WORK
 
 
 def is_chain(group: Sequence[Step]) -> bool:
     """Whether it becomes a loop wherever it stands. A single step gains only as an epilogue."""
-    return len(group) > 1 and _is_worth_compiling(group)
+    return len(group) > 1 and is_worth_compiling(group)
 
 
 def shared_values(groups: Sequence[Sequence[Step]], results: Iterable[Value]) -> set[Value]:
@@ -65,7 +65,7 @@ def fused(groups: Sequence[Sequence[Step]], results: Collection[Value], constant
         return lead if is_alone and lead.spec == (group[0].domain, float32) else None
 
     for group in groups:
-        if _is_worth_compiling(group):
+        if is_worth_compiling(group):
             free = free_values(group)
             numbers = {v: constants[v].item() for v in free if v in constants and v.size == 1 and v.dtype == float32}
             inputs = [value for value in free if value not in numbers]

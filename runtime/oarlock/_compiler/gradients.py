@@ -54,8 +54,10 @@ def _wanted_inputs(call: Call, plan: Plan) -> list[Value]:
 class Backward:
     """`seeds` has the gradient of each output of the graph, or None."""
 
-    def __init__(self, graph: Graph, forward: Simplifier, by_products: Mapping[int, Value]) -> None:
-        self._graph, self._by_products = graph, by_products
+    def __init__(
+        self, graph: Graph, forward: Simplifier, by_products: Mapping[int, Value], slopes: Mapping[int, Value]
+    ) -> None:
+        self._graph, self._by_products, self._slopes = graph, by_products, slopes
         self.program = Simplifier(forward.same, forward.constants)
         self._totals: dict[Value, Value] = {}
 
@@ -75,7 +77,10 @@ class Backward:
             self._send(value, seed)
         self._deliver(final_after[None])
         for position in reversed(plans):
-            self._differentiate(graph.calls[position], plans[position], self._by_products.get(position))
+            if position in self._slopes:
+                self._scale(graph.calls[position], self._slopes[position])
+            else:
+                self._differentiate(graph.calls[position], plans[position], self._by_products.get(position))
             self._deliver(final_after[position])
         return self.program
 
@@ -89,6 +94,10 @@ class Backward:
             total, term = wrap(self._totals[value]), wrap(gradient)
             [gradient] = self._recorded(lambda: [slots.add(total, term)])
         self._totals[value] = gradient
+
+    def _scale(self, call: Call, slope: Value) -> None:
+        if (pull := self._totals.pop(call.outputs[0], None)) is not None:
+            self._send(call.inputs[0], *self._recorded(lambda: [wrap(pull) * wrap(slope)]))
 
     def _differentiate(self, call: Call, plan: Plan, by_products: Value | None) -> None:
         given = [self._totals.pop(value, None) for value in call.outputs]

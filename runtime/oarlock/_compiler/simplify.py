@@ -70,7 +70,7 @@ def _changes_nothing(step: Step) -> bool:
     return view is probe or (is_on_host and view.__array_interface__ == probe.__array_interface__)
 
 
-def lower(graph: Graph, differentiated: set[int]) -> tuple[Simplifier, dict[int, Value]]:
+def lower(graph: Graph, differentiated: set[int], slopes: Mapping[int, Step]) -> tuple[Simplifier, dict[int, Value]]:
     """The forward steps, and the by-products of calls. Calls are given by their positions."""
     forward, by_products = Simplifier({}, {}), {}
     for value, array in graph.constants.items():
@@ -92,4 +92,6 @@ def lower(graph: Graph, differentiated: set[int]) -> tuple[Simplifier, dict[int,
             if all(frozen(call.attrs[name]) == frozen(leader.attrs[name]) for name in call.attrs.keys() & leader.attrs):
                 step = after_leader(step, call, kept)
         forward.add(step)
+        if position in slopes:
+            forward.add(slopes[position])
     return forward, by_products

@@ -141,7 +141,7 @@ def gelu(x: np.ndarray, *, approximate: bool) -> np.ndarray | None:
     return (_tanh_gelu if approximate else _exact_gelu)(x)
 
 
-@with_vector(lambda approximate: (_tanh_gelu_gradient if approximate else _exact_gelu_gradient).vector())
+@with_vector(lambda approximate: (_tanh_gelu_gradient if approximate else _exact_gelu_gradient).vector(), cost=4)
 def gelu_gradient(into: np.ndarray | None, dy: np.ndarray, x: np.ndarray, approximate: bool) -> np.ndarray | None:
     return (_tanh_gelu_gradient if approximate else _exact_gelu_gradient)(into, dy, x)
 

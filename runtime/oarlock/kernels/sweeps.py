@@ -220,11 +220,11 @@ def _run(routine: Callable[[], int], cost: int, x: np.ndarray, y: np.ndarray, nu
     return out if plan.axes is None else out.transpose(plan.axes)
 
 
-def with_vector(vector: Callable[..., tuple[Any, Any]]) -> Callable[[Kernel], Kernel]:
+def with_vector(vector: Callable[..., tuple[Any, Any]], cost: int = 1) -> Callable[[Kernel], Kernel]:
     """Let fused loops take a kernel in. From the attributes, `vector` gives its `inlined` function and numbers."""
 
     def mark(kernel: Any) -> Kernel:
-        kernel.vector = vector
+        kernel.vector, kernel.cost = vector, cost
         return kernel
 
     return mark
@@ -247,11 +247,14 @@ def unary(cost: int = 1, least: int = 1) -> Callable[[Callable[..., Any]], Kerne
 
 
 def gradient(cost: int = 1) -> Callable[[Callable[..., Any]], Kernel]:
-    """A rule's kernel from `function(saved, dy, *attributes)`. The result is laid out as the saved array is."""
+    """A rule's kernel from `function(saved, dy, *attributes)`. The result is laid out as the saved array is.
+
+    One with a `cost` above 1 must be `dy` times a slope, which a compiled forward may work out beforehand.
+    """
 
     def define(function: Callable[..., Any]) -> Kernel:
         routine, part = _routine(function, 2, cost), inlined(function)
-        marked = with_vector(lambda **attrs: (part, attrs.values()))
+        marked = with_vector(lambda **attrs: (part, attrs.values()), cost)
         return marked(lambda _into, dy, saved, *numbers: _run(routine, cost, saved, dy, numbers))
 
     return define
