@@ -18,6 +18,7 @@ from oarlock_launch.cores import THREAD_VARIABLES, share_of_cores
 HERE = Path(__file__).resolve().parent
 JOB_SECONDS = 900
 STATIC = "oarlock.static"  # The model and its loss inside `to_static`.
+PAIRED = "oarlock.static.paired"  # The same, with compiling switched on and off in turns.
 
 Figures = dict[str, float]  # See `workloads.serve`.
 
@@ -29,10 +30,11 @@ def free_port() -> str:
 
 
 def command_for(framework: str, ranks: int, peers: str, folder: str) -> list[str]:
-    if framework in ("oarlock", STATIC) and ranks == 1:
-        return [sys.executable, str(HERE / "paddle_api_rank.py")]
-    if framework in ("oarlock", STATIC):
-        return [str(Path(sys.executable).with_name("launch")), "--nproc", str(ranks), str(HERE / "paddle_api_rank.py")]
+    if framework in ("oarlock", STATIC, PAIRED):
+        launcher = (
+            [sys.executable] if ranks == 1 else [str(Path(sys.executable).with_name("launch")), "--nproc", str(ranks)]
+        )
+        return [*launcher, str(HERE / ("paired_rank.py" if framework == PAIRED else "paddle_api_rank.py"))]
     if framework == "paddle":
         options = ["--host", "127.0.0.1", "--nproc_per_node", str(ranks), "--log_dir", folder]
         return [peers, "-m", "paddle.distributed.launch", *options, str(HERE / "paddle_api_rank.py")]

@@ -40,7 +40,7 @@ class WithLoss(nn.Layer):
 
 
 def trainer(name: str) -> Callable[[], None]:
-    net, is_static = models.build(name, KIT), MODE == "static"
+    net, is_static = models.build(name, KIT), MODE.startswith("static")
     model = paddle.DataParallel(paddle.jit.to_static(WithLoss(net), full_graph=True) if is_static else net)
     optimizer = paddle.optimizer.AdamW(1e-3, parameters=model.parameters())
     data = itertools.cycle([tuple(map(paddle.to_tensor, batch)) for batch in workloads.batches(name, dist.get_rank())])
