@@ -271,8 +271,14 @@ def test_a_forked_child_cannot_communicate_and_does_not_disturb_the_job(launch):
 
 
 def test_ranks_fall_back_to_mpi_where_memory_cannot_be_shared(launch):
-    job = launch("del os.memfd_create; print(dist.init_parallel_env()); dist.barrier()")
+    job = launch("import oarlock_comm.memfd as m; m._create = None; print(dist.init_parallel_env()); dist.barrier()")
     assert job.returncode == 0 and "transport=mpi" in printed(job)[0]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shares memory")
+def test_memory_is_shared_under_a_python_without_memfd_create_as_condas_is(launch):
+    job = launch("vars(os).pop('memfd_create', None); print(dist.init_parallel_env())")
+    assert job.returncode == 0 and "transport=shm" in printed(job)[0]
 
 
 @pytest.mark.parametrize("waiting", [0, 1], ids=["the saver waits", "another waits"])

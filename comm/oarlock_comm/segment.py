@@ -13,6 +13,8 @@ import os
 import numpy as np
 from mpi4py import MPI
 
+from . import memfd
+
 LINE = 64  # Bytes in a cache line.
 
 
@@ -23,10 +25,9 @@ def whole_lines(size: int) -> int:
 def share(comm: MPI.Intracomm, size: int) -> np.ndarray | None:
     """`size` zero bytes seen by every rank, or None on every rank. All must be known to have arrived."""
     descriptor = offer = memory = None
-    if comm.rank == 0 and hasattr(os, "memfd_create"):
-        name = f"oarlock-{os.urandom(8).hex()}"
+    name = f"oarlock-{os.urandom(8).hex()}"
+    if comm.rank == 0 and (descriptor := memfd.create(name)) is not None:
         with contextlib.suppress(OSError):
-            descriptor = os.memfd_create(name)
             os.ftruncate(descriptor, size)
             offer = f"/proc/{os.getpid()}/fd/{descriptor}", name
     offer = comm.bcast(offer)

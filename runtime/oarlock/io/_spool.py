@@ -17,6 +17,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from oarlock_comm import memfd
+
 from ..core.dtypes import DType
 from ..core.tensor import Tensor, wrap
 
@@ -42,8 +44,8 @@ class Spool:
 
     def __init__(self, capacity: int, in_memory: bool) -> None:
         self._file: io.FileIO
-        if in_memory and hasattr(os, "memfd_create"):
-            self._file = io.FileIO(os.memfd_create("batches"), "r+")
+        if in_memory and (descriptor := memfd.create("batches")) is not None:
+            self._file = io.FileIO(descriptor, "r+")
         else:
             self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self._maybe_unread: collections.deque[tuple[int, int]] = collections.deque(maxlen=capacity - 1)
