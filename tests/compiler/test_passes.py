@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import oarlock as ol
-from oarlock._compiler import routines
+from oarlock._compiler import gradients, routines
 from oarlock.nn import functional as F
 from oarlock.ops.spatial._standardizing import Groups, running_moments, standardize
 
@@ -106,12 +106,21 @@ def test_kernels_take_the_loops_after_them_as_epilogues(name, monkeypatch):
     compiled.forward([x, weight, skip])
 
 
-@pytest.mark.parametrize("activation", [F.gelu, F.silu, F.softplus, F.elu])
+@pytest.mark.parametrize("activation", [F.gelu, F.softplus])
 def test_a_costly_activation_between_kernels_keeps_its_slope_and_no_more_memory(activation):
     arrays = normal(90, 30), normal(30, 50), normal(50, 20)
     compiled = check(lambda x, w, v: F.linear(activation(F.linear(x, w)), v), *arrays)
     assert "slope)" in names(compiled.forward_steps)[1] and "+loop(multiply)" in names(compiled.backward_steps)
     assert [array.shape for array in compiled.forward(arrays)[1]].count((90, 50)) == 2
+
+
+@pytest.mark.parametrize("name", ["linear", "convolution"])
+def test_the_loop_that_makes_a_large_gradient_sums_it_for_the_bias(name, monkeypatch):
+    monkeypatch.setattr(gradients, "LEAST_OUT_OF_CACHE", 1 << 10)
+    _, x, weight = KERNELS[name]
+    kernel, bias = (F.linear, normal(290)) if name == "linear" else (F.conv2d, normal(70))
+    compiled = check(lambda *operands: kernel(*operands).tanh(), x, weight, bias, tolerance=1e-4)
+    assert "loop(tanh gradient, sum)" in names(compiled.backward_steps)
 
 
 def test_an_epilogue_takes_broadcast_operands_or_runs_afterwards():

@@ -16,12 +16,14 @@ from ..core.graph import Spec
 from ..core.ir import Call, Graph, Value
 from ..core.mode import changed_mode, kernels
 from ..core.op import Op
-from ..core.op_plan import Plan
+from ..core.op_plan import Plan, Rule
 from ..core.place import as_place, place_of
 from ..core.tensor import Tensor, wrap
 from .rules import gradient_step, node_for, plan_of, positions_of
 from .simplify import Simplifier
 from .steps import Step, is_builtin, step_of
+
+LEAST_OUT_OF_CACHE = 1 << 19  # Elements. On fewer, a second pass costs less than the loss of an epilogue.
 
 
 def plain_mode(recorder: Callable[..., Any] | None = None) -> AbstractContextManager[None]:
@@ -49,6 +51,13 @@ def plans_for(graph: Graph, wanted: Sequence[bool], roots: Sequence[Value]) -> t
 
 def _wanted_inputs(call: Call, plan: Plan) -> list[Value]:
     return [value for value, is_wanted in zip(call.inputs, plan.wanted, strict=True) if is_wanted]
+
+
+def _part_of(call: Call, plan: Plan, rules: Sequence[Rule]) -> Plan:
+    own = {position for rule in rules for position in positions_of(rule.inputs, call)}
+    part = plan_of(call, [is_wanted and position in own for position, is_wanted in enumerate(plan.wanted)])
+    assert part is not None
+    return part
 
 
 class Backward:
@@ -107,17 +116,20 @@ class Backward:
         op, on_host = call.op, call.outputs[0].place.is_cpu_place()
         has_kernel = op.backward_kernel is not None and (by_products is not None or not op._leaves_by_products)
         found: dict[int, Value | None] = {}
-        if has_kernel and on_host and kernels.enabled:
-            found = self._at_run_time(call, plan, pulls, by_products)
-        else:
-            for rule in plan.rules:
-                own = positions_of(rule.inputs, call)
-                alone = plan_of(call, [is_wanted and each in own for each, is_wanted in enumerate(plan.wanted)])
-                assert alone is not None
-                found |= self._by_rule(call, alone, pulls)
+        has_kernel = has_kernel and on_host and kernels.enabled
+        recorded = [rule for rule in plan.rules if not has_kernel or self._joins_a_loop(rule, pulls[0])]
+        for rule in recorded:
+            found |= self._by_rule(call, _part_of(call, plan, [rule]), pulls)
+        if others := [rule for rule in plan.rules if rule not in recorded]:
+            found |= self._at_run_time(call, _part_of(call, plan, others), pulls, by_products)
         for position, gradient in sorted(found.items()):
             if gradient is not None:
                 self._send(call.inputs[position], gradient)
+
+    def _joins_a_loop(self, rule: Rule, pull: Value) -> bool:
+        """A bias's gradient is a sum of `pull`, which the loop that makes `pull` can take on its way."""
+        is_large = pull.size >= LEAST_OUT_OF_CACHE
+        return is_large and not rule.reads and any(step.formula and pull in step.outputs for step in self.program.steps)
 
     def _zeros(self, like: Value) -> Value:
         zeros: Value = self._recorded(lambda: [slots.full(like.shape, 0, like.dtype, like.place)])[0]
