@@ -2,7 +2,7 @@
 
 NAMES = {
     "": """
-        Tensor CPUPlace CUDAPlace XPUPlace ParamAttr DataParallel seed get_rng_state set_rng_state set_device
+        Tensor CPUPlace CUDAPlace XPUPlace ParamAttr DataParallel Model seed get_rng_state set_rng_state set_device
         get_device is_compiled_with_cuda is_compiled_with_xpu is_compiled_with_rocm get_default_dtype
         set_default_dtype set_printoptions finfo iinfo no_grad enable_grad set_grad_enabled is_grad_enabled grad save
         load summary create_parameter disable_static in_dynamic_mode to_tensor from_numpy is_tensor is_floating_point
@@ -71,6 +71,9 @@ NAMES = {
     "io": """
         Dataset IterableDataset TensorDataset Subset ConcatDataset random_split Sampler SequenceSampler RandomSampler
         WeightedRandomSampler BatchSampler DistributedBatchSampler DataLoader get_worker_info
+    """,
+    "callbacks": """
+        Callback ProgBarLogger ModelCheckpoint LRScheduler EarlyStopping ReduceLROnPlateau
     """,
     "metric": """
         accuracy Metric Accuracy Precision Recall Auc

@@ -17,7 +17,9 @@ PUBLIC = [(m, name) for m in MODULES for name in MODULES[m].__all__ if name not 
 OURS_OR_ELSEWHERE = {"Digits", "testing"} | {
     "BasicBlock",
     "BottleneckBlock",
+    "CSVLogger",
     "DistributedEvalSampler",
+    "TensorBoard",
     "adjust_saturation",
     "cdist",
     "default_collate_fn",
@@ -40,6 +42,13 @@ def test_signatures(paddle, module):
     names = [name for name in names if callable(getattr(MODULES[module], name)) and not name.endswith("_")]
     faults = {name: difference(getattr(MODULES[module], name), getattr(theirs, name)) for name in names}
     assert names and {name: fault for name, fault in faults.items() if fault} == {}
+
+
+def test_methods_of_model_and_callbacks(paddle):
+    for ours, theirs in [(MODULES[""].Model, paddle.Model), (MODULES["callbacks"].Callback, paddle.callbacks.Callback)]:
+        names = [name for name in vars(theirs) if not name.startswith("_")]
+        faults = {name: difference(getattr(ours, name), getattr(theirs, name)) for name in names}
+        assert names and {name: fault for name, fault in faults.items() if fault} == {}
 
 
 def test_nothing_is_public_by_accident(paddle):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
@@ -86,9 +87,10 @@ class Callback:
 
 def scores_in(logs: Logs | None, names: Iterable[str]) -> dict[str, float]:
     """Those that are numbers. Several losses are `loss_0`, `loss_1` and so on, and an epoch's loss is its mean."""
-    logs, scores = logs or {}, {}
+    logs = logs or {}
+    scores: dict[str, float] = {}
     for name in filter(logs.__contains__, names):
-        values = np.ravel(logs.get("mean_loss", logs[name]) if name == "loss" else logs[name])
+        values = np.ravel(logs["mean_loss" if name == "loss" and "mean_loss" in logs else name])
         if values.dtype.kind in "biuf":
             keys = [name] if values.size == 1 else [f"{name}_{position}" for position in range(values.size)]
             scores.update(zip(keys, map(float, values), strict=True))
@@ -97,4 +99,5 @@ def scores_in(logs: Logs | None, names: Iterable[str]) -> dict[str, float]:
 
 def say(line: str) -> None:
     if get_rank() == 0:
-        print(line, flush=True)
+        with contextlib.suppress(OSError):  # A reader that has gone, such as `head`, is no reason to lose a run.
+            print(line, flush=True)

@@ -124,7 +124,7 @@ class ProgBarLogger(Callback):
             facts = [current.name, *self._scores(logs)]
             if current.samples:  # A run may resume just after an epoch's last step.
                 facts += [f"{current.samples:,} samples in {_duration(current.stepped - current.began)}"]
-                facts += [self._speed(current)]
+                facts += [self._speed(current, None)]
             say("  ".join(facts))
         if not self._is_fitting:
             self._after_run()
@@ -159,14 +159,16 @@ class ProgBarLogger(Callback):
             f"{current.step}" if current.steps is None else f"{current.step:>{len(str(current.steps))}}/{current.steps}"
         )
         label = f"{current.name}  step {count}"
-        return Status(label, self._fraction, self._scores(logs), self._speed(current), self._time_left)
+        speed = self._speed(current, current.pace.per_second(current.samples, current.stepped))
+        return Status(label, self._fraction, self._scores(logs), speed, self._time_left)
 
     def _scores(self, logs: Logs | None) -> list[str]:
         return [f"{name} {_number(score)}" for name, score in scores_in(logs, self.params["metrics"]).items()]
 
-    def _speed(self, current: _Pass) -> str:
+    def _speed(self, current: _Pass, rate: float | None) -> str:
+        """Without `rate`, that of the whole pass."""
         seconds = max(current.stepped - current.began, 1e-9)
-        rate = current.pace.per_second(current.samples, current.stepped) or current.samples / seconds
+        rate = rate or current.samples / seconds
         loading = f"  {current.loading / seconds:.0%} loading" if self.verbose > 2 else ""
         return f"{rate:,.{0 if rate >= 100 else 2}f} samples/s{loading}"
 

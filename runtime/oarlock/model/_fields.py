@@ -25,7 +25,7 @@ def flattened(batch: Any) -> list[Any]:
         batch = list(batch.values())
     elif not isinstance(batch, list | tuple) or (batch and all(isinstance(each, str | bytes) for each in batch)):
         return [batch]
-    fields = []
+    fields: list[Any] = []
     for part in batch:
         fields += [part] if type(part) is Tensor else flattened(part)
     return fields

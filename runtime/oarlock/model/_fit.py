@@ -214,7 +214,8 @@ class Fit:
         ranks = state["ranks"]
         own = ranks[self._team.rank if len(ranks) == self._team.size else 0]
         self._feed.set_state_dict(own["feed"])
-        self._epoch, self._phase, self._steps, self._pending = map(state.get, ("epoch", "phase", "steps", "pending"))
+        self._epoch, self._phase = state["epoch"], state["phase"]
+        self._steps, self._pending = state["steps"], state["pending"]
         self._logs, self._restored_hooks = own["logs"], own["callbacks"]
         self._model.stop_training = any(each["stop"] for each in ranks)
         self._tally.set_state_dict(state["tally"])

@@ -37,7 +37,7 @@ def save_training_state(learner: Learner, prefix: str) -> None:
 def load_training_state(learner: Learner, prefix: str, skip_mismatch: bool, reset_optimizer: bool, team: Team) -> None:
     holders = {} if reset_optimizer else {_OPTIMIZER: learner.optimizer}
     holders = {ending: holder for ending, holder in (holders | {_SCALER: learner.scaler}).items() if holder is not None}
-    states = team.from_first(team.each(lambda: _read(prefix, list(holders)) if team.rank == 0 else {}))
+    states = _read_for_all(prefix, list(holders), team)
     own, weights = learner.network.state_dict(), states.pop(_WEIGHTS)
     misfits = {key: fault for key, tensor in own.items() if (fault := _misfit(tensor.shape, weights.get(key)))}
     if misfits and not skip_mismatch:
@@ -52,6 +52,17 @@ def load_training_state(learner: Learner, prefix: str, skip_mismatch: bool, rese
     for ending, state in states.items():  # First, since the optimizer may still refuse.
         holders[ending].set_state_dict(state)
     learner.network.set_state_dict({key: own[key] if key in misfits else weights[key] for key in own})
+
+
+def _read_for_all(prefix: str, endings: list[str], team: Team) -> dict[str, Any]:
+    """Every rank gets the very same error, so that a script's `except` takes them all the same way."""
+    try:
+        found: Any = _read(prefix, endings) if team.rank == 0 else None
+    except (OSError, ValueError) as error:
+        found = error
+    if isinstance(found := team.from_first(found), Exception):
+        raise found
+    return found
 
 
 def _read(prefix: str, endings: list[str]) -> dict[str, Any]:
