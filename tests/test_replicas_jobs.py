@@ -12,8 +12,8 @@ from .support import IS_EXHAUSTIVE, ROOT, plain_starter, run
 
 SCRIPT = ROOT / "tests" / "replicas_rank.py"
 # The ranks on each host, and the transport asked for.
-SAMPLED = [((2,), "shm"), ((2, 1), "shm")]
-OTHERS = [((2,), "mpi"), ((3,), "shm"), ((4,), "mpi"), ((1, 1), "shm"), ((2, 2), "shm"), ((1, 3), "mpi")]
+SAMPLED = [((1, 1), "shm")]
+OTHERS = [((2,), "shm"), ((2,), "mpi"), ((3,), "shm"), ((4,), "mpi"), ((2, 1), "shm"), ((2, 2), "shm"), ((1, 3), "mpi")]
 
 
 def report(hosts, transport, *options):

@@ -6,6 +6,7 @@ import contextlib
 import hashlib
 import random
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -29,15 +30,16 @@ def keyed(key: int, *holders: object) -> Iterator[None]:
     """
     for number, generator in enumerate(generators_in(holders)):
         _seed(generator, key_of(key, number))
-    outer, own = (np.random.get_bit_generator(), random.getstate()), _spare.pop() if _spare else np.random.MT19937()
+    numpy: Any = np.random  # Its stubs lack the calls that swap.
+    outer, own = (numpy.get_bit_generator(), random.getstate()), _spare.pop() if _spare else np.random.MT19937()
     try:
-        np.random.set_bit_generator(own)
+        numpy.set_bit_generator(own)
         random.seed(key)
         np.random.seed([*divmod(key, 2**32), 1])  # With Python's key, NumPy would draw the same numbers.
         with keyed_streams(key):
             yield
     finally:
-        np.random.set_bit_generator(outer[0])
+        numpy.set_bit_generator(outer[0])
         _spare.append(own)
         random.setstate(outer[1])
 
