@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 from typing import Any
 
@@ -63,6 +64,8 @@ def _export(x: Tensor, **options: Any) -> Any:
     if not x._stop_gradient:
         raise BufferError("A tensor that wants a gradient cannot be exported. Export its detach() instead.")
     if x.place != CPU or not is_half(x.dtype) or x.dtype == "float16":
+        return x._data.__dlpack__(**options)
+    with contextlib.suppress(BufferError):  # NumPy 2.5 exports bfloat16 itself, and would take ours for read-only.
         return x._data.__dlpack__(**options)
     capsule = x._data.view(np.uint16).__dlpack__(**options | {"max_version": None} if options else {})
     _Capsule(capsule).header.dtype_code = _BFLOAT_CODE
