@@ -58,7 +58,7 @@ def is_ours(value):
 
 
 def summary_of(value):
-    text = (vars(value).get("__doc__") if isinstance(value, type) else value.__doc__) or ""
+    text = value.__doc__ or ""
     if isinstance(value, type) and (text.startswith(f"{value.__name__}(") or text == "An enumeration."):
         return ""
     paragraph = " ".join(text.strip().split("\n\n")[0].split())
