@@ -123,6 +123,30 @@ def test_the_loop_that_makes_a_large_gradient_sums_it_for_the_bias(name, monkeyp
     assert "loop(tanh gradient, sum)" in names(compiled.backward_steps)
 
 
+CUTS = {
+    "unbind": (lambda x: x.reshape([2, 5, 3, 2, 4]).unbind(2), True),
+    "slices": (lambda x: [x[..., at : at + 8].reshape([2, 5, 2, 4]) for at in (0, 8, 16)], True),
+    "index": (lambda x: [x.reshape([2, 5, 3, 2, 4])[:, :, k] for k in (2, 0, 1)], True),
+    "strided": (lambda x: x.reshape([2, 5, 2, 4, 3]).unbind(4), True),
+    "repeated": (lambda x: (lambda q, k, _: (q, k, k))(*x.reshape([2, 5, 3, 2, 4]).unbind(2)), False),
+    "cut off": (lambda x: (lambda q, k, v: (q, k, v.detach()))(*x.reshape([2, 5, 3, 2, 4]).unbind(2)), False),
+}
+
+
+@pytest.mark.parametrize("poison", [0, np.nan])  # The kernel declines a NaN.
+@pytest.mark.parametrize("name", CUTS)
+def test_attention_writes_the_gradients_of_parts_into_that_of_the_whole(name, poison):
+    cut, is_joined = CUTS[name]
+
+    def function(x):
+        parts = cut(x)
+        return F.scaled_dot_product_attention(*parts, is_causal=True) + parts[1]
+
+    (x := normal(2, 5, 24))[0, 0, 0] = poison
+    step = next(step for step in check(function, x).backward_steps if "attention" in step.name)
+    assert (step.outputs[0].shape == (2, 5, 24)) == is_joined
+
+
 def test_an_epilogue_takes_broadcast_operands_or_runs_afterwards():
     for shape in ([70], [200, 1]):
         check(lambda x, w, b: (x @ w + b).tanh().detach(), normal(200, 90), normal(90, 70) / 9, normal(*shape))

@@ -1,7 +1,7 @@
 """Turns a Graph with concrete shapes into something that runs forward and backward on plain arrays.
 
-The passes, in order: `simplify`, `slopes` and `gradients` make steps, `grouping`, `saving` and `fusion` make loops of
-them, `buffers` plans their memory, and `script` writes the functions that run them.
+The passes, in order: `simplify`, `slopes`, `gradients` and `parts` make steps, `grouping`, `saving` and `fusion` make
+loops of them, `buffers` plans their memory, and `script` writes the functions that run them.
 """
 
 from __future__ import annotations

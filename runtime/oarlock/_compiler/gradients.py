@@ -19,9 +19,10 @@ from ..core.op import Op
 from ..core.op_plan import Plan, Rule
 from ..core.place import as_place, place_of
 from ..core.tensor import Tensor, wrap
+from .parts import parts_of
 from .rules import gradient_step, node_for, plan_of, positions_of
 from .simplify import Simplifier
-from .steps import Step, is_builtin, step_of
+from .steps import Step, are_plain, is_builtin, step_of
 
 LEAST_OUT_OF_CACHE = 1 << 19  # Elements. On fewer, a second pass costs less than the loss of an epilogue.
 
@@ -69,11 +70,13 @@ class Backward:
         self._graph, self._by_products, self._slopes = graph, by_products, slopes
         self.program = Simplifier(forward.same, forward.constants)
         self._totals: dict[Value, Value] = {}
+        self._makers: dict[Value, Call] = {}
 
     def build(self, wanted: Sequence[bool], seeds: Sequence[Value | None]) -> Simplifier:
         graph = self._graph
         seeded = [(value, seed) for value, seed in zip(graph.outputs, seeds, strict=True) if seed is not None]
         plans, _ = plans_for(graph, wanted, [value for value, _ in seeded])
+        self._makers = {value: graph.calls[position] for position in plans for value in graph.calls[position].outputs}
         last_use = {}
         for position in reversed(plans):
             last_use.update(dict.fromkeys(_wanted_inputs(graph.calls[position], plans[position]), position))
@@ -161,6 +164,11 @@ class Backward:
         self, call: Call, plan: Plan, pulls: list[Value], by_products: Value | None
     ) -> dict[int, Value | None]:
         step = gradient_step(call, plan, pulls, by_products)
+        takes_views = getattr(call.op.backward_kernel, "takes_views", False) and are_plain(step.outputs)
+        if takes_views and (parts := parts_of(_wanted_inputs(call, plan), self._makers)):
+            self.program.add(step := parts.filled_by(step))
+            self._send(parts.whole, step.outputs[0])
+            return {}
         self.program.add(step)
         return dict(zip([each for each, is_wanted in enumerate(plan.wanted) if is_wanted], step.outputs, strict=True))
 

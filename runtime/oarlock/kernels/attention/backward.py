@@ -119,9 +119,15 @@ def _waves(job: Job, heads: int) -> Iterator[Job]:
         yield Job(*job[:-4], side, min(wave + 1, down) - top, top * side, (wave - top) * side)
 
 
+def _room(offer: np.ndarray | None, shape: tuple[int, ...]) -> np.ndarray:
+    if offer is not None and offer.shape == shape and offer.dtype.char == "f" and offer.strides[3] == 4:
+        return offer
+    return memory.empty((shape[0], shape[2], shape[1], shape[3]), np.float32).transpose(0, 2, 1, 3)
+
+
 def gradients(
     wanted: Sequence[bool],
-    _into: Any,
+    into: Sequence[np.ndarray | None],
     dy: np.ndarray,
     inputs: tuple[np.ndarray, ...],
     out: np.ndarray,
@@ -136,10 +142,7 @@ def gradients(
     features = 3 * arrays[0].shape[3] + 2 * out.shape[3]
     scratch = memory.scratch(2 * AREA + (4 + features) * SIDE, np.float32)
     job = job_for(arrays, how, out, by_products["dropout"], by_products["statistics"], is_wild, scratch)
-    results = [
-        memory.empty((len(out), steps, heads, width), np.float32).transpose(0, 2, 1, 3)
-        for _, heads, steps, width in (array.shape for array in arrays[:3])
-    ]
+    results = [_room(offer, (len(out), *array.shape[1:])) for offer, array in zip(into, arrays[:3], strict=False)]
     wants_bias = len(arrays) > 3 and wanted[3]
     if wants_bias:
         results.append(np.zeros((*out.shape[:3], job.keys), np.float32))
@@ -159,3 +162,6 @@ def gradients(
         results[0] *= job.scale
         results[1] *= job.scale
     return None if is_wild[0] else results
+
+
+gradients.takes_views = True  # type: ignore[attr-defined]  # Its `into` need not be dense.
