@@ -13,6 +13,7 @@ from .support import assert_close, leaf, mlp, normal, recording
 
 
 def names_of(program):
+    assert len(program.block(0).ops) == program.num_ops()
     return [op.name() for op in program.global_block().ops]
 
 

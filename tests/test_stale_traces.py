@@ -81,6 +81,24 @@ def empty_slot(_):
 
 
 @guarded
+def mark_with_a_default(_):
+    weight = nn.Parameter(ol.ones([]))
+    return lambda x: x * (1 if weight.need_clip else 2), setter(weight, "need_clip", False)
+
+
+@guarded
+def missing_global(patch):
+    module = module_with("def f(x):\n try: return x * K\n except NameError: return x", patch)
+    return module.f, setter(module, "K")
+
+
+@guarded
+def name_that_is_spelt_out_beside_an_iterator(patch):
+    module = module_with("ids = iter(range(9))", patch)
+    return lambda x: x * getattr(module, "k", 1), setter(module, "k")
+
+
+@guarded
 def swapped_class(_):
     options = type("Old", (), {"k": 1})()
     return lambda x: x * options.k, setter(options, "__class__", type("New", (), {"k": 2}))

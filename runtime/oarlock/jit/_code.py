@@ -19,7 +19,7 @@ LIBRARIES = {*sys.stdlib_module_names, *OURS, "numpy", "numba", "llvmlite", "ml_
 _BY_NAME = {"getattr", "hasattr", "setattr", "delattr"}
 _BY_ANY_NAME = {"vars", "dir", "__dict__", "__getattribute__", "attrgetter", "methodcaller", "getmembers"}
 _BY_ANY_NAME |= {"asdict", "astuple", "globals"}
-LOOKUPS = _BY_NAME | _BY_ANY_NAME
+LOOKUPS = _BY_NAME | _BY_ANY_NAME | {"AttributeError"}  # With these, code can tell that an attribute is missing.
 # The instructions after `getattr` in `getattr(a.b, "name")` and `getattr(a.b, "name", default)`.
 _LITERAL_LOOKUP = re.compile(
     r"LOAD_(FAST|FAST_BORROW|DEREF|GLOBAL):\w+ (LOAD_ATTR:\w+ )*LOAD_CONST:\w+ "

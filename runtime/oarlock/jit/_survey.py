@@ -62,6 +62,7 @@ class Survey:
         self.codes: set[int] = set()  # The ids of the code that it has read,
         self.dormant: set[int] = set()  # and of that which it has put off.
         self._awake, self._computes_names = awake, False
+        self._reads_defaults = False  # Of tensors, such as `need_clip`.
         self._seen: dict[int, object] = {}
         self._classes: set[type] = set()
         self._waiting = [*roots, Tensor]
@@ -70,7 +71,7 @@ class Survey:
             while self._waiting:
                 self._visit(self._waiting.pop())
             self._follow_names()
-        if not self.names.isdisjoint(_code.LOOKUPS):  # It can tell that these have gained an attribute.
+        if self._reads_defaults or not self.names.isdisjoint(_code.LOOKUPS):  # These may gain an attribute.
             owners = [owner for owner, *_ in self.by_name if isinstance(owner, types.ModuleType | types.FunctionType)]
             self.namespaces += [vars(owner) for owner in (*owners, *self.tensors) if not is_library(owner)]
 
@@ -90,6 +91,7 @@ class Survey:
         self.items.append((namespace, name))
         if name in ("seed", "set_state") and namespace.get("__name__") == "numpy.random":  # It may leave no change.
             raise Unrecordable("it seeds NumPy's random numbers, which a graph cannot do.")
+        self._reads_defaults |= isinstance(owner, type) and issubclass(owner, Tensor) and is_plain(value)
         is_private = isinstance(owner, types.ModuleType) and is_library(owner) and name not in ("environ", "argv")
         if not is_private or isinstance(value, types.ModuleType | types.FunctionType | type):
             self._waiting.append(value)
@@ -190,7 +192,7 @@ class Survey:
         self._computes_names = self._computes_names or _code.computes_names(code)
         self._watch(scope, sorted(scope.keys() & used))
         self.by_name.append((None, scope, scope.keys() - used if "globals" in used else set()))
-        self.namespaces += [scope] if "globals" in used else []
+        self.namespaces += [scope] if used & {"globals", "NameError"} else []
         self._waiting += _code.imported_by(function)
         for cell in function.__closure__ or ():
             self._watch_attributes(cell, ["cell_contents"])

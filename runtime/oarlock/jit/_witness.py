@@ -21,7 +21,7 @@ from ..core.op import Op
 from ..core.tensor import Tensor
 from ._code import LIBRARIES, OURS, Unfollowable, package_of, package_of_scope
 
-_SYSTEM = {"time", "posix", "resource", "select", "mmap", "gc", "_socket", "_signal", "_sqlite3", "sqlite3", "_uuid"}
+_SYSTEM = {"time", "posix", "resource", "select", "mmap", "gc", "sqlite3", "_queue", "_signal", "_socket", "_uuid"}
 _ACTIONS = {
     "builtins.print": "prints",
     "builtins.input": "reads input",
@@ -100,7 +100,8 @@ class Witness:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        profiler, collects = sys.getprofile(), gc.isenabled()
+        profiler: Any = sys.getprofile()
+        collects = gc.isenabled()
         gc.disable()  # A collection runs code that is not the function's.
         try:
             sys.setprofile(self._notice)
@@ -110,7 +111,7 @@ class Witness:
         finally:
             sys.setprofile(profiler if callable(profiler) else None)
             if hasattr(profiler, "enable") and not callable(profiler):  # cProfile's.
-                profiler.enable()  # type: ignore[union-attr]
+                profiler.enable()
             if collects:
                 gc.enable()
 

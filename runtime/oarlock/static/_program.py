@@ -119,6 +119,12 @@ class Program:
         """The only block, which lists the ops."""
         return Block(self)
 
+    def block(self, index: int) -> Block:
+        """The only block, whose index is 0."""
+        if index != 0:
+            raise IndexError(f"A Program holds no control flow, so its only block is 0, not {index!r}.")
+        return Block(self)
+
     @property
     def blocks(self) -> list[Block]:
         """A list of the only block."""

@@ -33,22 +33,18 @@ class OpenPlan:
         tracked = [mode.grad_enabled and not tensor._stop_gradient for tensor in inputs]
         policy: Any = mode.autocast if self._casts else None
         looks = [(type(x._data), x._data.shape, x._data.dtype) for x in inputs]
-        key = kernels.enabled, policy and policy.key, *tracked, *looks
-        bound = self.bound if policy is None else self._cast
-        return self._plans.fetch(key, lambda: Plan(bound(inputs), self.written, tracked))(inputs)
+        key: Any = kernels.enabled, policy and policy.key, *tracked, *looks
+        return self._plans.fetch(key, lambda: Plan(self.bound(inputs), self.written, tracked))(inputs)
 
-    def _cast(self, inputs: Sequence[Tensor]) -> Graph:
-        """An input may have 16 bits where the graph has 32, since that is what auto_cast makes of earlier ops."""
-        declared = [
-            Spec(x._spec().shape, float32) if value.dtype == float32 and is_half(x.dtype) else x._spec()
-            for value, x in zip(self.graph.inputs, inputs, strict=True)
-        ]
-        return under_auto_cast(self.bound(inputs, declared), [x._spec() for x in inputs], self.written)
-
-    def bound(self, inputs: Sequence[Tensor], declared: Sequence[Spec] = ()) -> Graph:
+    def bound(self, inputs: Sequence[Tensor]) -> Graph:
         place = common_place([tensor._data for tensor in inputs], "The program") if inputs else as_place(None)
-        specs = dict(zip(self.graph.inputs, declared or [tensor._spec() for tensor in inputs], strict=True))
-        return bind(self.graph, solve(specs, self.conditions), place)
+        given = {value: tensor._spec() for value, tensor in zip(self.graph.inputs, inputs, strict=True)}
+        if not self._casts or mode.autocast is None:
+            return bind(self.graph, solve(given, self.conditions), place)
+        # An input may have 16 bits where the graph has 32, since that is what auto_cast makes of earlier ops.
+        wide = {v: Spec(s.shape, float32) for v, s in given.items() if v.dtype == float32 and is_half(s.dtype)}
+        graph = bind(self.graph, solve(given | wide, self.conditions), place)
+        return under_auto_cast(graph, list(given.values()), self.written)
 
 
 _plans: Recent[tuple[Hashable, OpenPlan]] = Recent()
