@@ -99,7 +99,7 @@ def test_the_bar_fits_any_width(encoding):
             (line,) = wait_until(terminal.lines)
         assert terminal.screen.cursor.y == 0
         assert columns < 40 or all(fact in line for fact in ("loss 0.4312", "12,300", "0:12 left"))
-        assert ("acc" in line) == (columns == 200) and ("Epoch 3/10" in line) == (columns >= 60)
+        assert ("acc" in line) == (columns >= 80) and ("Epoch 3/10" in line) == (columns >= 60)
 
 
 def test_a_file_gets_plain_lines(capsys):

@@ -63,15 +63,15 @@ def render(status: Status, descriptor: int, encoding: str) -> str:
 
 
 def _fitted(status: Status, width: int) -> tuple[str, str, int]:
-    """The label, the facts and the bar's length. On a narrow line the lesser scores go first, and the label last."""
+    """The label, the facts and the bar's length. A narrow line loses the step, lesser scores, the bar, the label."""
     label, _, scores, speed, time_left = status
-    for count in range(len(scores), min(1, len(scores)) - 1, -1):
+    name = label.partition(_GAP)[0]
+    for shown, count in [(label, len(scores)), *((name, count) for count in range(len(scores), 0, -1))]:
         facts = _GAP.join(filter(None, [*scores[:count], speed, time_left]))
-        if (room := width - len(label + facts) - 2 * len(_GAP)) >= _SHORTEST_BAR:
-            return label, facts, min(room, _LONGEST_BAR)
+        if (room := width - len(shown + facts) - 2 * len(_GAP)) >= _SHORTEST_BAR:
+            return shown, facts, min(room, _LONGEST_BAR)
     facts = _GAP.join(filter(None, [*scores[:1], speed.replace(" samples", ""), time_left]))
-    labels = (label, label.partition(_GAP)[0])
-    return next((each for each in labels if len(each + _GAP + facts) <= width), ""), facts, 0
+    return name if len(name + _GAP + facts) <= width else "", facts, 0
 
 
 def _columns(descriptor: int) -> int:

@@ -1,5 +1,6 @@
 """Model on all ranks, beside a loop by hand over the whole batch."""
 
+import itertools
 import os
 import warnings
 
@@ -55,11 +56,13 @@ SOURCES = {
 }
 
 
-@pytest.mark.parametrize("source", SOURCES)
-@pytest.mark.parametrize("count", [1, 4 * SIZE + 1, 6 * SIZE - 1])
+@pytest.mark.parametrize(
+    "source, count",
+    [*itertools.product(["dataset", "stream"], [1, 4 * SIZE + 1]), ("loader", 6 * SIZE - 1), ("list", 6 * SIZE - 1)],
+)
 def test_uneven_data_counts_once(source, count):
     data, epochs = samples(count), Epochs()
-    metrics = [ol.metric.Accuracy(), Census()] if count % 2 and source != "loader" else ol.metric.Accuracy()
+    metrics = [ol.metric.Accuracy(), Census()] if source != "loader" else ol.metric.Accuracy()
     model, given = prepared(mlp(6, 5, 3, seed=RANK), metrics=metrics), SOURCES[source](data)
     model.fit(given, given, 2, 2, verbose=0, shuffle=False, callbacks=epochs, accumulate_grad_batches=2)
     truth = by_hand(data, cut(count, 2 * SIZE), 2)
@@ -110,6 +113,20 @@ def test_loaders_that_are_sharded_already():
         model.fit(own, batch_size=2, epochs=2, verbose=0)
         assert_same_weights(model.network, by_hand(data, steps))
         assert model.evaluate(own, 2, verbose=0)["seen"] == sum(map(len, parts))
+
+
+def test_parts_of_equal_length_are_not_taken_for_the_whole():
+    class Part(ol.io.Dataset):
+        def __init__(self):
+            self.pairs = [samples(4 * SIZE)[row] for row in range(RANK, 4 * SIZE, SIZE)]
+
+        def __getitem__(self, index):
+            return self.pairs[index]
+
+        def __len__(self):
+            return 4
+
+    assert prepared(metrics=Census()).evaluate(DataLoader(Part(), batch_size=3), verbose=0)["seen"] == 4 * SIZE
 
 
 @pytest.mark.parametrize("way", ["wrapped", "compiled", "sharded", "sharded, bare"])

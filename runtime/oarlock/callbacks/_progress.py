@@ -66,7 +66,7 @@ class ProgBarLogger(Callback):
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         self._epoch = epoch
-        self._begin(f"Epoch {epoch + 1}/{self.params['epochs']}", self.params["steps"], is_training=True)
+        self._begin(self._epoch_name, self.params["steps"], is_training=True)
 
     def on_eval_begin(self, logs: Logs | None = None) -> None:
         self._begin("Eval", (logs or {}).get("steps"))
@@ -110,6 +110,10 @@ class ProgBarLogger(Callback):
     on_eval_batch_begin = on_predict_batch_begin = on_train_batch_begin
     on_eval_batch_end = on_predict_batch_end = on_train_batch_end
 
+    @property
+    def _epoch_name(self) -> str:
+        return f"Epoch {self._epoch + 1}/{self.params['epochs']}"
+
     def _begin(self, name: str, steps: int | None, is_training: bool = False) -> None:
         if not self.verbose or get_rank() != 0:
             return
@@ -148,7 +152,7 @@ class ProgBarLogger(Callback):
         """Within `fit`, the bar and the time left are those of all its epochs."""
         done, total = current.step, current.steps
         if current.is_training:
-            current.steps = self.params["steps"]  # A stream's may be known only once it has begun.
+            current.name, current.steps = self._epoch_name, self.params["steps"]  # A stream's start may change them.
             done += self._epoch * (current.steps or 0)
             total = current.steps and self.params.get("num_iters", self.params["epochs"] * current.steps)
         if total and (current.is_training or not self._is_fitting):

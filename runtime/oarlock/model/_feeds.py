@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import itertools
 import warnings
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.tensor import Tensor
 from ..distributed._checkpoint._team import Team
 from ..io import DataLoader
 from ..io._progress import Progress
-from ._fields import flattened, rows_of
+from ._fields import digest_of, flattened, rows_of
 from ._shares import Shares
 
 
@@ -172,7 +170,7 @@ class Streamed(Feed):
 
     def _find_stride(self, batches: Iterator[list[Any]]) -> Iterator[list[Any]]:
         first = list(itertools.islice(batches, 1))
-        digests = self._team.gathered([_digest(batch) for batch in first])
+        digests = self._team.gathered([digest_of(batch) for batch in first])
         if any(digests):
             self._stride = self._team.size if digests.count(digests[0]) == len(digests) else 1
             self.length = self.length and -(-self.length // self._stride)
@@ -201,11 +199,3 @@ def _length(source: Any) -> int | None:
         return len(source)
     except (TypeError, RuntimeError, NotImplementedError):
         return None
-
-
-def _digest(fields: list[Any]) -> int:
-    digest = 0
-    for field in fields:
-        value = field.numpy() if isinstance(field, Tensor) else field
-        digest = zlib.crc32(value.tobytes() if isinstance(value, np.ndarray) else ascii(value).encode(), digest)
-    return digest

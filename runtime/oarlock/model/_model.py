@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import inspect
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -26,11 +25,11 @@ from ..metric import Metric
 from ..nn import Layer
 from ..nn._summary import summary
 from ..optimizer import Optimizer
-from ..static import InputSpec
 from . import _reading, _weights
-from ._fields import as_list, as_tensors, input_count
+from ._fields import as_list, as_tensors
 from ._fit import Course, Fit, describe
 from ._hooks import Hooks, with_progress, with_routines
+from ._inputs import Inputs, Specs
 from ._learner import Learner
 from ._precision import read_precision
 from ._saving import Saver
@@ -38,7 +37,6 @@ from ._scores import Meters
 from ._sources import Batching, reading_feed, training_feed
 
 Callbacks = Callback | Sequence[Callback] | None
-Specs = InputSpec | Sequence[InputSpec] | Mapping[str, InputSpec] | None
 Path = str | os.PathLike[str]
 
 
@@ -56,13 +54,11 @@ class Model:
             raise TypeError("Model makes its own Replicas. Pass the bare network, and call fit(..., replicas=R).")
         if not in_dynamic_mode():
             raise RuntimeError("Model does not run in static mode. Call disable_static(), and use jit.to_static.")
-        self._inputs, self._labels = _as_specs(inputs, "inputs", network), _as_specs(labels, "labels", network)
+        self._inputs = Inputs(network, inputs, labels)
         self.mode = "train"
         self.stop_training = False
         self._learner = Learner(network, None, None, None)
         self._meters = Meters([])
-        self._last_inputs: list[Any] | None = None
-        self._input_counts: dict[int, int] = {}  # By the number of fields.
         self._is_busy = False
         world.join()
 
@@ -73,7 +69,8 @@ class Model:
 
     @network.setter
     def network(self, network: Layer) -> None:
-        self._learner, self._input_counts = Learner(network, self._optimizer, self._loss, self._learner.precision), {}
+        self._learner = Learner(network, self._optimizer, self._loss, self._learner.precision)
+        self._inputs.serve(network, self._loss, bool(self._metrics))
 
     @property
     def _optimizer(self) -> Any:
@@ -117,7 +114,7 @@ class Model:
         if precision is not None and precision.level == "O2":
             amp.decorate(self.network, getattr(optimizer, "_optimizer", optimizer), "O2", precision.dtype)
         self._learner, self._meters = Learner(self.network, optimizer, loss, precision), meters
-        self._input_counts = {}
+        self._inputs.serve(self.network, loss, bool(meters.metrics))
 
     def fit(
         self,
@@ -228,24 +225,24 @@ class Model:
 
         Without `update` the gradients stay, and the next call adds to them.
         """
-        self.mode, self._last_inputs, labels = "train", as_tensors(inputs), as_tensors(labels)
-        outputs, losses = self._learner.learn(self._last_inputs, labels)
+        self.mode, labels = "train", as_tensors(labels)
+        outputs, losses = self._learner.learn(self._inputs.take(inputs), labels)
         if update:
             self._learner.update()
         return self._results(outputs + labels, losses)
 
     def eval_batch(self, inputs: Any, labels: Any = None) -> Any:
         """Like `train_batch`, in eval mode and without gradients. It does not involve other ranks."""
-        self.mode, self._last_inputs, labels = "eval", as_tensors(inputs), as_tensors(labels)
+        self.mode, labels = "eval", as_tensors(labels)
         with no_grad():
-            outputs = self._learner.infer(self._last_inputs)
+            outputs = self._learner.infer(self._inputs.take(inputs))
             return self._results(outputs + labels, self._learner.losses(outputs, labels))
 
     def predict_batch(self, inputs: Any) -> list[Any]:
         """The network's outputs as arrays, in eval mode. It does not involve other ranks."""
-        self.mode, self._last_inputs = "test", as_tensors(inputs)
+        self.mode = "test"
         to_array: Any = Tensor.numpy
-        return map_tensors(to_array, self._learner.infer(self._last_inputs))
+        return map_tensors(to_array, self._learner.infer(self._inputs.take(inputs)))
 
     def save(self, path: Path, training: bool = True) -> None:
         """Write `<path>.pdparams`, `.pdopt` and `.pdscaler`, or without `training` a program for `jit.load`.
@@ -256,7 +253,7 @@ class Model:
         if training:
             _weights.save_training_state(self._learner, prefix)
         elif world.get_rank() == 0:
-            jit.save(self._learner.bare, prefix, self._input_specs("save(training=False)"))
+            jit.save(self._learner.bare, prefix, self._inputs.specs("save(training=False)"))
 
     def load(self, path: Path, skip_mismatch: bool = False, reset_optimizer: bool = False) -> None:
         """Read what `save` wrote. All ranks call it, and rank 0 reads.
@@ -272,7 +269,7 @@ class Model:
 
     def summary(self, input_size: Any = None, dtype: Any = None) -> dict[str, int]:
         """`oarlock.summary` of the network. `input_size` is by default that of `inputs`, or of the last batch."""
-        return summary(self._learner.bare, self._input_specs("summary") if input_size is None else input_size, dtype)
+        return summary(self._learner.bare, self._inputs.specs("summary") if input_size is None else input_size, dtype)
 
     def _results(self, results: list[Any], losses: list[Tensor]) -> Any:
         arrays = [loss.numpy() for loss in losses]
@@ -280,30 +277,6 @@ class Model:
             return arrays
         scores = self._meters.count(results)
         return (arrays, scores) if arrays else scores
-
-    def _input_count(self, fields: int, has_labels: bool = True) -> int:
-        if self._inputs:
-            return len(self._inputs)
-        if not has_labels:
-            known = next(iter(self._input_counts.values()), None)
-            return known or input_count(self._learner.bare, None, False, fields)
-        if fields not in self._input_counts:
-            found = input_count(self._learner.bare, self._loss, bool(self._metrics), fields)
-            self._input_counts[fields] = fields - len(self._labels) if self._labels else found
-        return self._input_counts[fields]
-
-    def _input_specs(self, caller: str) -> list[Any]:
-        if self._inputs:
-            return self._inputs
-        if self._last_inputs is None:
-            raise RuntimeError(
-                f"Model.{caller} needs the shapes of the inputs. Run a batch first, or pass "
-                "inputs=[InputSpec([None, ...])] to Model."
-            )
-        return [
-            InputSpec([None, *each.shape[1:]][: each.ndim], each.dtype) if isinstance(each, Tensor) else each
-            for each in self._last_inputs
-        ]
 
     def _hooks(self, callbacks: list[Callback], verbose: int, params: dict[str, Any]) -> Hooks:
         names = ["loss"] * (self._loss is not None) + self._meters.names
@@ -322,13 +295,3 @@ class Model:
             yield Team(call)
         finally:
             self._is_busy, self._meters = outer
-
-
-def _as_specs(given: Specs, name: str, network: Layer) -> list[InputSpec]:
-    if isinstance(given, Mapping):
-        order = list(inspect.signature(network._model().forward).parameters)
-        given = [given[key] for key in (sorted(given, key=order.index) if given.keys() <= set(order) else given)]
-    specs = as_list(given)
-    if not all(isinstance(spec, InputSpec) for spec in specs):
-        raise TypeError(f"Model's {name} is a static.InputSpec, or a list or dict of them, not {given!r}.")
-    return specs

@@ -24,7 +24,7 @@ def report_on(model: Model, fields: list[Any], holds: bool, run: Callable[..., A
 
     With `holds`, the metrics do not count it yet, and the report has what they need for that.
     """
-    meters, count = model._meters, model._input_count(len(fields))
+    meters, count = model._meters, model._inputs.count(len(fields))
     held = meters.held = [] if holds else None
     try:
         result = run(fields[:count], fields[count:], *options)
@@ -79,7 +79,7 @@ def predict(model: Model, feed: Feed, hooks: Hooks, team: Team) -> list[list[Any
     outputs = []
     for number, step in enumerate(feed.steps()):
         hooks.call("on_predict_batch_begin", number, logs)
-        own = [model.predict_batch(fields[: model._input_count(len(fields), False)]) for fields in step.batches]
+        own = [model.predict_batch(fields[: model._inputs.count_to_predict(len(fields))]) for fields in step.batches]
         outputs += [batch for batches in team.gathered(own) for batch in batches]
         logs = {"step": number, "batch_size": step.rows}
         hooks.call("on_predict_batch_end", number, logs)

@@ -20,7 +20,7 @@ from ..metric import Metric
 from ._fields import as_list
 
 # Losses are summed as whole multiples of 1 / _UNIT, so the order of the sum cannot change it.
-_UNIT = 2**96
+_UNIT = 2.0**96
 
 
 class Meters:
@@ -83,15 +83,18 @@ class _MeanLoss:
         self.rows, self.sums = rows, list(sums)
 
     def add(self, report: Report) -> None:
-        units = [report.rows * (int(loss * _UNIT) if math.isfinite(loss * _UNIT) else loss) for loss in report.losses]
-        self.merge(report.rows, units)
+        self.rows += report.rows
+        self.sums += [0] * (len(report.losses) - len(self.sums))
+        for position, loss in enumerate(report.losses):
+            units = loss * _UNIT
+            self.sums[position] += report.rows * int(units) if math.isfinite(units) else units
 
     def merge(self, rows: int, sums: Sequence[int | float]) -> None:
         self.rows += rows
         self.sums = [own + other for own, other in itertools.zip_longest(self.sums, sums, fillvalue=0)]
 
     def value(self) -> list[float]:
-        return [total / (self.rows * _UNIT) for total in self.sums] if self.rows else []
+        return [total / self.rows / _UNIT for total in self.sums] if self.rows else []
 
 
 def _mean_of(reports: Sequence[Report]) -> list[float]:

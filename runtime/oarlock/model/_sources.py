@@ -31,6 +31,7 @@ from ..io._batches import Recipe
 from ..io._keyed import key_of, keyed
 from ..io._samplers import require_count
 from ._feeds import Feed, Planned, Replicated, Streamed
+from ._fields import digest_of, flattened
 from ._shares import Shares
 
 _LOADER_OPTIONS = (
@@ -166,13 +167,17 @@ def _replica_loader(source: Any, replicas: Replicas, team: Team) -> DataLoader:
 
 
 def _fingerprint(dataset: Any) -> tuple[int, int]:
-    """Its length, and a digest of what can be seen without running the user's code."""
+    """Its length, and a digest of the first and last samples that it holds. Reading one might have side effects."""
     size, digest = len(dataset), 0
     while isinstance(dataset, Subset):
         dataset, digest = dataset.dataset, zlib.crc32(np.asarray(dataset.indices).tobytes(), digest)
-    for field in dataset.tensors if isinstance(dataset, TensorDataset) else ():
-        if isinstance(field, Tensor) or (isinstance(field, np.ndarray) and field.dtype.kind in "biuf"):
-            digest = zlib.crc32(np.asarray(field[:1]).tobytes(), digest)
+    attributes = dataset.tensors if isinstance(dataset, TensorDataset) else getattr(dataset, "__dict__", {}).values()
+    for column in attributes:
+        is_column = isinstance(column, list | tuple | range) or (
+            isinstance(column, Tensor | np.ndarray) and column.ndim
+        )
+        if is_column and len(column) == len(dataset) > 0:
+            digest = digest_of(flattened([column[0], column[len(column) - 1]]), digest)
     return size, digest
 
 
