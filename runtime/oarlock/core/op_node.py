@@ -59,7 +59,12 @@ def join_graph(plan: Plan, inputs: Sequence[Tensor], output: Tensor, saved: dict
     """Make a node the history of `output`. `saved` holds the attributes, and becomes the node's."""
     edges: list[Edge | None] = []
     for tensor in inputs:
-        edges.append(None if tensor._stop_gradient else tensor._source())
+        if tensor._stop_gradient:
+            edges.append(None)
+        elif (version := tensor._version) is not None and version.history_changed_at:
+            edges.append(tensor._source())
+        else:
+            edges.append(tensor._edge or tensor._source())
     for name, position in plan.tensors:
         saved[name] = inputs[position]
     if plan.saves_more:
@@ -92,6 +97,11 @@ def by_products_of(output: Tensor) -> dict[str, Any] | None:
 
 def _widened(array: Array) -> Array:
     return array.astype(float32) if array.itemsize == 2 and array.dtype.kind in "fV" else array
+
+
+def _for_kernel(gradients: Sequence[Tensor]) -> Array | list[Array]:
+    arrays = [_widened(gradient._data) for gradient in gradients]
+    return arrays if len(arrays) > 1 else arrays[0]
 
 
 class OpNode(Node):
@@ -142,11 +152,13 @@ class OpNode(Node):
             on_device = place_of(dy)._kernels
             routes = [(position, on_device.get(rule.name), reads, rule) for position, _, reads, rule in routes]
         else:
+            is_plain = dy.itemsize != 2 and len(gradients) == 1
             if plan.op.backward_kernel is not None:
-                if self._run_backward_kernel(gradients, edges, vacancies, results):
+                pull = dy if is_plain else _for_kernel(gradients)
+                if self._run_backward_kernel(pull, edges, vacancies, results):
                     return results
                 edges = [edge if result is None else None for edge, result in zip(edges, results, strict=True)]
-            if dy.itemsize == 2 or len(gradients) > 1:
+            if not is_plain:
                 routes = [(position, None, reads, rule) for position, _, reads, rule in routes]
 
         for position, kernel, reads, rule in routes:
@@ -167,25 +179,18 @@ class OpNode(Node):
         return results
 
     def _run_backward_kernel(
-        self,
-        gradients: Sequence[Tensor],
-        edges: Sequence[Edge | None],
-        vacancies: Mapping[Node, Array],
-        results: list[Any],
+        self, dy: Any, edges: Sequence[Edge | None], vacancies: Mapping[Node, Array], results: list[Any]
     ) -> bool:
         """Put what the kernel gives into `results`, and return whether it has left nothing to the rules."""
         plan, saved = self.plan, self.saved
         if plan.has_leftovers and not ((leftovers := saved[LEFTOVERS]) and leftovers.is_intact()):
             return False
-        dy = gradients[0]._data
-        if dy.itemsize == 2:
-            dy = _widened(dy)
         wanted = plan.wanted if edges is self.edges else [edge is not None for edge in edges]
-        dtype, into = dy.dtype, []
+        dtype, into = (dy[0] if type(dy) is list else dy).dtype, []
         for edge in edges:
             vacancy = edge and vacancies.get(edge[0])
             into.append(vacancy if vacancy is None or vacancy.dtype is dtype else None)
-        arguments = [wanted, into, dy if len(gradients) == 1 else [_widened(each._data) for each in gradients]]
+        arguments = [wanted, into, dy]
         for name, source in plan.backward_reads:
             if source == TENSOR:
                 value = saved[name]._data

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy import ascontiguousarray
+from numpy import ascontiguousarray, empty
 
 from oarlock_comm.jit import compiled, inlined
 
@@ -117,19 +117,21 @@ def _rows(array: np.ndarray) -> np.ndarray:
 def linear(
     x: np.ndarray, weight: np.ndarray, bias: np.ndarray = _NO_VECTOR, *, epilogue: Epilogue | None = None
 ) -> np.ndarray | None:
-    if not (_is_served(x) and _is_served(weight) and x.ndim and bias.dtype == _FLOAT32):
+    shape, (inputs, outputs) = x.shape, weight.shape
+    if not (x.dtype == weight.dtype == bias.dtype == _FLOAT32 and shape and shape[-1] == inputs > 0):
         return None
-    rows, (inputs, outputs) = _rows(x), weight.shape
-    if rows.shape[1] != inputs or not (bias is _NO_VECTOR or bias.shape == (outputs,)):
+    rows, addend = x.size // inputs, ascontiguousarray(bias)
+    if not (rows and outputs and (bias is _NO_VECTOR or bias.shape == (outputs,))):
         return None
-    bias = ascontiguousarray(bias)
-    if inputs * outputs <= _SMALL_WEIGHT and len(rows) <= _SMALL_BATCH:
-        y, dense, weight = np.empty((len(rows), outputs), _FLOAT32), ascontiguousarray(rows), ascontiguousarray(weight)
-        job = epilogue.over(y, outputs) if epilogue else 0
-        _small_forward(len(y), inputs, outputs, id(dense), id(weight), bias.size and id(bias), id(y), job)
-    else:
-        y = gemm.product(rows, weight, bias, epilogue=epilogue)
-    return y if rows is x else y.reshape(*x.shape[:-1], outputs)
+    if inputs * outputs <= _SMALL_WEIGHT and rows <= _SMALL_BATCH:
+        y, x, weight = empty(shape[:-1] + (outputs,), _FLOAT32), ascontiguousarray(x), ascontiguousarray(weight)  # noqa: RUF005
+        job = epilogue.over(_rows(y), outputs) if epilogue else 0
+        _small_forward(rows, inputs, outputs, id(x), id(weight), 0 if bias is _NO_VECTOR else id(addend), id(y), job)
+        return y
+    if not (x.flags.aligned and weight.flags.aligned):
+        return None
+    y = gemm.product(_rows(x), weight, addend, epilogue=epilogue)
+    return y if len(shape) == 2 else y.reshape(*shape[:-1], outputs)
 
 
 @on_tape(_backward_instruction)
@@ -143,33 +145,51 @@ def linear_gradients(
     epilogue: Epilogue | None = None,
 ) -> tuple[Any, Any, Any] | None:
     """`x` is None unless the weight's gradient is wanted, and the reverse."""
-    wants_x, wants_weight, wants_bias = wanted[0], wanted[1], len(wanted) > 2 and wanted[2]
-    if not _is_served(dy) or (wants_x and not _is_served(weight)) or (wants_weight and not _is_served(x)):
+    shape, dx, dweight, dbias = dy.shape, None, None, None
+    if dy.dtype != _FLOAT32 or not dy.size:
         return None
-    pull = ascontiguousarray(_rows(dy))
-    rows, outputs = pull.shape
-    inputs = len(weight) if wants_x else x.shape[-1] if wants_weight else 0
-    dx = dweight = dbias = _NO_VECTOR
-    if wants_weight:
-        dweight = memory.empty((inputs, outputs), _FLOAT32) if into[1] is None else into[1]
-    if wants_bias:
-        dbias = np.empty(outputs, _FLOAT32) if into[2] is None else into[2]
-
-    if inputs * outputs <= _SMALL_WEIGHT and rows <= _SMALL_BATCH:
-        if wants_x:
-            dx, weight = np.empty((rows, inputs), _FLOAT32), ascontiguousarray(weight)
-        x = ascontiguousarray(x) if wants_weight else None
-        results = dx.size and id(dx), dweight.size and id(dweight), dbias.size and id(dbias)
-        job = epilogue.over(dx, inputs) if epilogue else 0
-        _small_backward(rows, inputs, outputs, id(pull), id(x), id(weight), *results, job)
+    pull, inputs, outputs = ascontiguousarray(dy), 0, shape[-1]
+    if wanted[0]:
+        if weight.dtype != _FLOAT32 or not (inputs := len(weight)):
+            return None
     else:
-        if wants_bias:
-            sum_rows(pull, dbias)
-        if wants_weight:
-            gemm.product(_rows(x).T, pull, into=dweight)
-        if wants_x:  # Last, so that the next rule finds it in the cache.
-            dx = gemm.product(pull, weight.T, epilogue=epilogue)
-    return dx.reshape(*dy.shape[:-1], inputs) if wants_x and dy.ndim != 2 else dx, dweight, dbias
+        weight = None
+    if wanted[1]:
+        if x.dtype != _FLOAT32 or not (inputs := x.shape[-1]):
+            return None
+        dweight = memory.empty((inputs, outputs), _FLOAT32) if into[1] is None else into[1]
+    else:
+        x = None
+    if len(wanted) > 2 and wanted[2]:
+        dbias = empty(outputs, _FLOAT32) if into[2] is None else into[2]
+
+    rows = dy.size // outputs
+    if inputs * outputs > _SMALL_WEIGHT or rows > _SMALL_BATCH:
+        return _large_gradients(pull, x, weight, dweight, dbias, epilogue)
+    dx_id = dweight_id = job = 0
+    if weight is not None:
+        dx, weight = empty(shape[:-1] + (inputs,), _FLOAT32), ascontiguousarray(weight)  # noqa: RUF005
+        dx_id, job = id(dx), epilogue.over(_rows(dx), inputs) if epilogue else 0
+    if x is not None:
+        x, dweight_id = ascontiguousarray(x), id(dweight)
+    dbias_id = 0 if dbias is None else id(dbias)
+    _small_backward(rows, inputs, outputs, id(pull), id(x), id(weight), dx_id, dweight_id, dbias_id, job)
+    return dx, dweight, dbias
+
+
+def _large_gradients(
+    dy: np.ndarray, x: Any, weight: Any, dweight: Any, dbias: Any, epilogue: Epilogue | None
+) -> tuple[Any, Any, Any] | None:
+    if not all(array is None or array.flags.aligned for array in (dy, x, weight)):
+        return None
+    pull, dx = _rows(dy), None
+    if dbias is not None:
+        sum_rows(pull, dbias)
+    if x is not None:
+        gemm.product(_rows(x).T, pull, into=dweight)
+    if weight is not None:  # Last, so that the next rule finds it in the cache.
+        dx = gemm.product(pull, weight.T, epilogue=epilogue)
+    return dx if dx is None or dy.ndim == 2 else dx.reshape(*dy.shape[:-1], -1), dweight, dbias
 
 
 def matmul(

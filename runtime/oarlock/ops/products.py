@@ -199,12 +199,17 @@ def _(dy: Tensor) -> Tensor:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, name: str | None = None) -> Tensor:
     """`x @ weight + bias`, for a weight of shape [in_features, out_features]."""
-    data, matrix = require_tensor(x, "linear")._data, require_tensor(weight, "linear")._data
-    if data.dtype != matrix.dtype:
+    try:
+        data, matrix, offset = x._data, weight._data, None if bias is None else bias._data
+    except AttributeError:
+        for given in (x, weight, bias):
+            require_tensor(given, "linear")
+        raise
+    dtype, shape = matrix.dtype, matrix.shape
+    if data.dtype != dtype:
         require_one_dtype("linear", x, weight)
-    if bias is None:
-        return named(_linear(x, weight) if matrix.ndim == 2 else matmul(x, weight), name)
-    offset = require_tensor(bias, "linear")._data
-    if matrix.ndim == 2 and offset.shape == matrix.shape[1:] and (offset.dtype == matrix.dtype or mode.autocast):
-        return named(_linear(x, weight, bias), name)
+    if offset is None:
+        return named(_linear(x, weight) if len(shape) == 2 else matmul(x, weight), name)
+    if len(shape) == 2 and offset.shape == (shape[1],) and (offset.dtype == dtype or mode.autocast):
+        return _linear(x, weight, bias) if name is None else named(_linear(x, weight, bias), name)
     return named(linear(x, weight) + bias, name)
