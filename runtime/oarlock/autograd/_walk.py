@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from ..core import slots
-from ..core.graph import WRITTEN, Edge, Node, Scope
+from ..core.graph import WRITTEN, Edge, Node, Scope, any_write_since
 from ..core.leaf import Leaf
 from ..core.mode import kernels, mode
 from ..core.op import Effect
@@ -25,8 +25,8 @@ from ..core.place import Array, as_place
 from ..core.tensor import Retain, Tensor
 from ._ownership import is_sole_holder
 
-_made_at, _edges, _scopes, _is_opaque = map(attrgetter, ("made_at", "edges", "scopes", "is_opaque"))
-_is_selective = attrgetter("is_selective")
+_made_at, _scopes, _is_opaque, _is_selective = map(attrgetter, ("made_at", "scopes", "is_opaque", "is_selective"))
+_ONLY_OPS = frozenset([OpNode])
 
 
 class Walk:
@@ -58,11 +58,14 @@ class Walk:
         nodes = sorted(seen, key=_made_at)
         self.uses_left = uses
         self.scopes: set[Scope] = set().union(*set(map(_scopes, nodes)))
-        self.opaque_left: int = sum(map(_is_opaque, nodes))
         # Oldest first, each with the edges to follow.
-        self.steps: list[tuple[Node, Sequence[Edge | None]]] = list(zip(nodes, map(_edges, nodes)))  # noqa: B905
-        if any(map(_is_selective, nodes)):
-            self._drop_unreached()
+        self.steps: list[tuple[Node, Sequence[Edge | None]]] = [(node, node.edges) for node in nodes]
+        self.opaque_left = 0
+        self._has_only_ops = _ONLY_OPS.issuperset(map(type, nodes))
+        if not self._has_only_ops:
+            self.opaque_left = sum(map(_is_opaque, nodes))
+            if any(map(_is_selective, nodes)):
+                self._drop_unreached()
 
     def _drop_unreached(self) -> None:
         """What lies only behind a compiled function's unused results gets no gradient, as if it had run eagerly."""
@@ -78,8 +81,10 @@ class Walk:
         self.opaque_left = sum(node.is_opaque for node, _ in steps)
 
     def check(self) -> None:
-        for node, edges in reversed(self.steps):
-            if edges:
+        steps: Any = self.steps
+        is_unwritten = self._has_only_ops and steps and not any_write_since(steps[0][0].made_at)
+        for node, edges in reversed(steps):
+            if node.saved is None if is_unwritten else edges:
                 node.check()
 
     @np.errstate(all="ignore")

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeAlias
 
 from .dtypes import DType
@@ -107,6 +107,17 @@ class Version:
 
 
 _last_write = [0]
+
+
+def count_writes(tensors: Iterable[Tensor]) -> None:
+    """`Version.bump` for many tensors, in a third of the time."""
+    moment = _last_write[0] = tick()
+    for tensor in tensors:
+        version = tensor._version or tensor._shared_version()
+        version.count += 1
+        version.written_at = moment
+        if version.layout is not None:
+            version.layout.spread_write(tensor._data)
 
 
 def any_write_since(moment: int) -> bool:

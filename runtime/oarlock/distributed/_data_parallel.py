@@ -17,6 +17,7 @@ from ..core.nested import map_tensors, tensors_in
 from ..core.tensor import Tensor, attached
 from ..nn import Layer
 from ..nn._layer import structure_changes
+from ..nn._members import Member
 from ._agreement import is_replicated, sync_params_buffers
 from ._bucket_listing import list_buckets
 from ._hooked_buckets import CommHook
@@ -39,6 +40,8 @@ class DataParallel(Layer):
     `find_unused_parameters` allows a parameter to go unused on some ranks or in some steps. With one rank,
     or a `strategy` whose `nranks` is 1, calls pass straight through.
     """
+
+    _layers: Any = Member("_sub_layers")
 
     def __init__(
         self,

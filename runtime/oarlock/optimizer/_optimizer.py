@@ -6,12 +6,14 @@ import itertools
 import numbers
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 from oarlock_comm.jit import Lazy
 from oarlock_comm.spans import OPTIMIZER, span
 
 from ..core.dtypes import DType, float32, is_half
+from ..core.graph import count_writes
 from ..core.leaf import Leaf
 from ..core.mode import mode, require_unrecorded, require_untraced
 from ..core.place import Array, Namespace, Place, moved
@@ -66,6 +68,8 @@ _PADDLES_HOOKS = (
     "append_regularization_ops",
     "apply_gradients",
 )
+
+_parameter, _leaf, _watcher = map(attrgetter, ("parameter", "_leaf", "watcher"))
 
 
 class Optimizer:
@@ -274,10 +278,10 @@ class Optimizer:
             self._plan = Plan(step, rules) if sharding is None else ShardedPlan(step, rules, sharding.channel)
         self._plan.run(step)
 
-        for entry, powers in zip(step.entries, step.next_powers, strict=True):
+        for entry, powers in zip(step.entries, step.next_powers):  # noqa: B905
             entry.powers = powers
-            entry.parameter._note_write()
-        for watcher in {leaf.watcher for parameter in roster.parameters if (leaf := parameter._leaf)}:
+        count_writes(map(_parameter, step.entries))
+        for watcher in set(map(_watcher, filter(None, map(_leaf, roster.parameters)))):
             if watcher is not None:
                 watcher.count_update()
 
