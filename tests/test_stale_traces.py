@@ -174,6 +174,17 @@ def decorated_call(_):
 
 
 @guarded
+def method_that_only_a_library_calls(patch):
+    class Net(nn.Layer):
+        @ol.no_grad()
+        def named_parameters(self, *_, **__):
+            return [("one", ol.ones([]))] * LEVEL
+
+    net = Net()
+    return lambda x: x * len(net.parameters()), lambda: patch.setitem(globals(), "LEVEL", 2)
+
+
+@guarded
 def key_of_a_dict(_):
     table = {(key := type("Key", (), {"k": 1})()): None}
     return lambda x: x * sum(each.k for each in table), setter(key, "k")
@@ -200,6 +211,31 @@ def patched_layer(patch):
 def method_added_to_tensors(patch):
     patch.setattr(ol.Tensor, "levelled", lambda x: x * LEVEL, raising=False)
     return lambda x: x.levelled(), lambda: patch.setitem(globals(), "LEVEL", 2)
+
+
+@guarded
+def format_string(_):
+    options, pattern = types.SimpleNamespace(depth=1), "{0.depth}"
+    return lambda x: x * int(pattern.format(options)), setter(options, "depth")
+
+
+@guarded
+def cleared_cache(_):
+    options = types.SimpleNamespace(k=1)
+    (cached := functools.lru_cache(lambda: options.k))()
+    options.k = 2
+    return lambda x: x * cached(), lambda: (cached.cache_clear(), cached())
+
+
+@guarded
+def special_name(_):
+    options = type("Options", (), {"__version__": 1})
+    return lambda x: x * options.__version__, setter(options, "__version__")
+
+
+@guarded
+def patched_builtin(patch):
+    return lambda x: x * round(1.2), lambda: patch.setattr("builtins.round", lambda *_: 2)
 
 
 @guarded
@@ -233,6 +269,13 @@ def test_an_argument_is_the_tensor_that_the_function_finds_by_itself():
     assert len(compiled.program_cache) == 2
 
 
+def test_an_argument_is_found_in_a_table_of_ids():
+    special, other = ol.ones([]), ol.ones([])
+    factors = {id(special): 2}
+    compiled = to_static(lambda x: x * factors.get(id(x), 1))
+    assert [compiled(x).item() for x in (other, special, other)] == [1, 2, 1]
+
+
 def test_an_argument_keeps_its_class_and_its_marks():
     compiled = to_static(lambda x: x * isinstance(x, nn.Parameter) + sum(getattr(x, "terms", ())))
     plain, marked, parameter = leaf(1.0), leaf(1.0), nn.Parameter(ol.ones([]))
@@ -264,11 +307,11 @@ def test_each_thread_has_its_own_locals():
         lambda x: x * sys.modules[__name__].LEVEL,
         lambda x: x * importlib.import_module(__name__).LEVEL,
         lambda x: x * LEVEL * (psutil._psplatform.cext.getpagesize() > 0),
-        lambda x: logging.their_helper[0](x),
+        lambda x: logging._their_helper[0](x),
     ],
 )
 def test_what_cannot_be_followed_runs_eagerly_or_is_refused(function, monkeypatch, tmp_path):
-    monkeypatch.setattr(logging, "their_helper", [lambda x: x * LEVEL], raising=False)
+    monkeypatch.setattr(logging, "_their_helper", [lambda x: x * LEVEL], raising=False)
     ol.jit.save(to_static(function), str(tmp_path / "model"), [InputSpec([])])  # A file holds the state as it is.
     with pytest.raises(RuntimeError, match=r"test_stale_traces.py:\d+.*full_graph=False"):
         to_static(function, full_graph=True)(ol.ones([]))

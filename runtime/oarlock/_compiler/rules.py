@@ -123,7 +123,9 @@ class _Gradients:
 
     def _checked(self, results: list[Any], arrays: Sequence[Any], into: Sequence[Any]) -> list[Array]:
         """A later loop may write over a result, so none may be the gradient that came in."""
-        for result, spec in zip(results, self._specs):  # noqa: B905
+        for result, spec, offer in zip(results, self._specs, into):  # noqa: B905
+            if result is offer is not None:
+                continue
             if result is None or (result.shape, result.dtype) != spec or np.may_share_memory(result, arrays[0]):
                 return self.by_walk(*arrays, into=into, known=results)
         return results

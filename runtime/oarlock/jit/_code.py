@@ -58,6 +58,16 @@ def users_code_of(thing: object) -> types.CodeType | None:
     return None
 
 
+def users_codes_in(member: object) -> Iterator[types.CodeType]:
+    """As `users_code_of`, and then the code of all that a decorator has wrapped."""
+    seen: set[int] = set()
+    while member is not None and id(member) not in seen:
+        seen.add(id(member))
+        if code := users_code_of(member):
+            yield code
+        member = getattr(member, "__dict__", {}).get("__wrapped__") if is_library(type(member)) else None
+
+
 def with_nested(code: types.CodeType) -> Iterator[types.CodeType]:
     yield code
     for constant in code.co_consts:
@@ -65,16 +75,20 @@ def with_nested(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from with_nested(constant)
 
 
+def dotted_names(text: str) -> list[str]:
+    return re.findall(r"\.(\w+)", text)
+
+
 def _strings_in(constants: Any) -> Iterator[str]:
     for constant in constants:
         if isinstance(constant, str):
-            yield constant
+            yield from (constant, *dotted_names(constant))
         elif isinstance(constant, tuple | frozenset):
             yield from _strings_in(constant)
 
 
 def names_in(code: types.CodeType) -> set[str]:
-    """Strings count too, for `getattr`."""
+    """Strings count too, for `getattr` and for `format`."""
     return {name for each in with_nested(code) for name in (*each.co_names, *_strings_in(each.co_consts))}
 
 

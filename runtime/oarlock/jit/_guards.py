@@ -6,6 +6,7 @@ numbered names.
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from operator import is_
 from typing import Any
@@ -19,6 +20,10 @@ _MISSING = object()
 
 def _has_members(container: Collection[object], old: list[object]) -> bool:
     return len(container) == len(old) and (all(map(is_, container, old)) or all(map(is_same, container, old)))
+
+
+def _starts_with(container: Collection[object], old: list[object]) -> bool:
+    return len(container) >= len(old) and all(map(is_, container, old))
 
 
 class Guards:
@@ -39,7 +44,7 @@ class Guards:
         self._guard_members(survey)
         self._guard_values(survey)
         self._guard_tensors([*survey.tensors, *captured])
-        self._guard_aliases(survey.tensors, arguments)
+        self._guard_aliases(survey.ids, arguments)
         for alarm in alarms:
             self._require("not {}()", alarm)
         checks = "".join(f"  if not ({condition}): return False\n" for condition in self._conditions)
@@ -79,7 +84,11 @@ class Guards:
             condition = "(now := getattr({0}, {1}, MISSING)) is {2} or is_same(now, {2})"
             self._require(condition, owner, name, getattr(owner, name, _MISSING))
         for array in survey.arrays:
-            self._require("{0}.shape == {1} and {0}.tobytes() == {2}", array, array.shape, array.tobytes())
+            condition = "{0}.shape == {1} and {0}.dtype == {2} and {0}.tobytes() == {3}"
+            self._require(condition, array, array.shape, array.dtype, array.tobytes())
+        for cache in survey.caches:  # Once it is cleared, its function is asked again.
+            for entries in (each.values() for each in gc.get_referents(cache) if type(each) is dict):
+                self._require("{}({}, {})", _starts_with, entries, list(entries))
 
     def _guard_tensors(self, tensors: Iterable[Tensor]) -> None:
         for tensor in {id(tensor): tensor for tensor in tensors}.values():
@@ -88,9 +97,8 @@ class Guards:
             condition = "type(now := {0}._data) is {1} and now.shape == {2} and (now.dtype is {3} or now.dtype == {3})"
             self._require(condition, tensor, type(data), data.shape, data.dtype)
 
-    def _guard_aliases(self, known: Sequence[Tensor], arguments: Sequence[Tensor]) -> None:
+    def _guard_aliases(self, ids: Collection[int], arguments: Sequence[Tensor]) -> None:
         """The function can tell an argument that it also finds by itself from any other."""
-        ids = set(map(id, known))
         for position, tensor in enumerate(arguments) if ids else ():
             if id(tensor) in ids:
                 self._require("arguments[{}] is {}", position, tensor)

@@ -1,12 +1,14 @@
 """Finds the Python state that a function can read, without running it.
 
 It starts from the function and follows the names in its code: through globals, closures, classes and the attributes of
-objects, and into each function that it meets on the way. So it finds more than one call reads. Where a name is computed
-it could be that of any function, and following all would reach too much. Those lie `dormant` until a trace runs one.
+objects, and into each function that it meets on the way. So it finds more than one call reads. A computed name could be
+that of any function, and a library could call any method. Following all would reach too much, so those lie `dormant`
+until a trace runs one.
 """
 
 from __future__ import annotations
 
+import builtins
 import collections
 import enum
 import functools
@@ -16,6 +18,7 @@ import logging
 import operator
 import os
 import random
+import sys
 import threading
 import types
 import weakref
@@ -37,6 +40,7 @@ _MOST_ITEMS, _MOST_BYTES = 50_000, 1 << 20
 # Their objects change out of sight.
 _OPAQUE = {"_contextvars", "_ctypes", "_queue", "array", "ctypes", "mmap", "multiprocessing", "queue"}
 _MADE_AT_RUN_TIME = 1 << 9  # A flag of all classes that are written in Python.
+_DATA = (list, dict, set, Tensor, np.ndarray, type(os.environ))
 _VIEWS_OF_DICTS: tuple[type, ...] = (types.MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
 UNREAD_BY_CALLS = {"_state_dict_hooks", "_non_persistable_buffer_names_set", "_full_name", "_static_functions"}
 _OF_EVERY_LAYER = {"training", "forward", "_parameters", "_sub_layers", "_buffers"}
@@ -54,6 +58,7 @@ class Survey:
         self.containers: list[Collection[Any]] = []  # All members count, and their order.
         self.namespaces: list[Mapping[str, Any]] = []  # Of objects and classes, which may gain attributes.
         self.tensors: list[Tensor] = []
+        self.ids: set[int] = set()  # By which it can know a tensor: those of `tensors`, and any integer.
         self.arrays: list[np.ndarray] = []
         self.generators: list[Any] = []
         self.caches: list[Any] = []
@@ -92,8 +97,9 @@ class Survey:
         if name in ("seed", "set_state") and namespace.get("__name__") == "numpy.random":  # It may leave no change.
             raise Unrecordable("it seeds NumPy's random numbers, which a graph cannot do.")
         self._reads_defaults |= isinstance(owner, type) and issubclass(owner, Tensor) and is_plain(value)
-        is_private = isinstance(owner, types.ModuleType) and is_library(owner) and name not in ("environ", "argv")
-        if not is_private or isinstance(value, types.ModuleType | types.FunctionType | type):
+        is_own = not (isinstance(owner, types.ModuleType) and is_library(owner))
+        is_public_data = isinstance(value, _DATA) and not name.startswith("_") and value is not sys.modules
+        if is_own or is_public_data or isinstance(value, types.ModuleType | types.FunctionType | type):
             self._waiting.append(value)
 
     def _guess(self, owner: Any, namespace: Mapping[str, Any], name: str, left: set[str]) -> None:
@@ -110,11 +116,9 @@ class Survey:
             self.items.append((namespace, name))
 
     def _sleeps(self, function: object) -> bool:
-        code = users_code_of(function)
-        if code is None or id(code) in self._awake:
-            return False
-        self.dormant.add(id(code))
-        return True
+        codes = set(map(id, _code.users_codes_in(function)))
+        self.dormant |= codes
+        return bool(codes) and codes.isdisjoint(self._awake)
 
     def _watch(self, mapping: Any, keys: Iterable[Any]) -> None:
         for key in keys:
@@ -133,11 +137,16 @@ class Survey:
         self._size += 1
         if self._size > _MOST_ITEMS:
             raise Unrecordable("it can reach too much Python state to check on each call.")
+        if type(thing) is int:
+            self.ids.add(thing)
+        elif type(thing) is str and "{" in thing:  # A pattern for `format`.
+            self.names.update(_code.dotted_names(thing))
         if is_plain(thing) or isinstance(thing, Op | logging.Logger) or id(thing) in self._seen:
             return
         self._seen[id(thing)] = thing
         if isinstance(thing, Tensor):
             self.tensors.append(thing)
+            self.ids.add(id(thing))
             self.by_name.append((thing, vars(thing), set(vars(thing))))
             self._visit_class(type(thing))
         elif isinstance(thing, _VIEWS_OF_DICTS):
@@ -191,6 +200,7 @@ class Survey:
         self.codes.update(map(id, _code.with_nested(code)))
         self._computes_names = self._computes_names or _code.computes_names(code)
         self._watch(scope, sorted(scope.keys() & used))
+        self._watch(vars(builtins), sorted(vars(builtins).keys() & used - scope.keys()))
         self.by_name.append((None, scope, scope.keys() - used if "globals" in used else set()))
         self.namespaces += [scope] if used & {"globals", "NameError"} else []
         self._waiting += _code.imported_by(function)
@@ -210,9 +220,12 @@ class Survey:
             members = vars(base)
             is_followed = users_code_of if is_ours else lambda member: hasattr(member, "__func__") or callable(member)
             special = {name for name in members if name.startswith("__") and is_followed(members[name])}
-            seldom = {name for name in special & _SELDOM_CALLED if self._sleeps(members[name])}
-            self._watch(members, sorted((special | {"forward"} & members.keys()) - seldom))
-            self.by_name.append((base, members, {n for n in members if not n.startswith("__") and n != "forward"}))
+            # A library may call any method, as a recurrent layer does those of its cell.
+            methods = {name for name in members if any(_code.users_codes_in(members[name]))}
+            asleep = {name for name in methods if self._sleeps(members[name])}
+            certain = (special - _SELDOM_CALLED) | ({"forward"} & members.keys())
+            self._watch(members, sorted(certain | (methods - asleep)))
+            self.by_name.append((base, members, members.keys() - {"forward", *special}))
             if not is_ours:
                 self.namespaces.append(members)
                 self._waiting += [type(base), *(base.__members__.values() if issubclass(base, enum.Enum) else ())]

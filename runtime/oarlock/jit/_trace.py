@@ -124,11 +124,11 @@ def _attempt(
     function: Callable[..., Any], call: Any, values: Mapping[int, Value], survey: Survey, by: Witness
 ) -> Trace:
     """An argument that the function can also find by itself is passed as it is, so that `is` has its eager answer."""
-    given = {id(tensor): tensor for tensor in survey.tensors}
+    given: dict[int, Tensor] = {}
 
     def traced(leaf: Any) -> Any:
         if isinstance(leaf, Tensor) and id(leaf) not in given:
-            given[id(leaf)] = _stand_in(leaf, values[id(leaf)])
+            given[id(leaf)] = leaf if id(leaf) in survey.ids else _stand_in(leaf, values[id(leaf)])
         return given.get(id(leaf), leaf)
 
     snapshot = Snapshot(survey)

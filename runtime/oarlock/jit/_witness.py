@@ -25,6 +25,8 @@ _SYSTEM = {"time", "posix", "resource", "select", "mmap", "gc", "sqlite3", "_que
 _ACTIONS = {
     "builtins.print": "prints",
     "builtins.input": "reads input",
+    "builtins.__subclasses__": "lists a class's subclasses",
+    "_thread.locked": "asks a lock",
     "_random": "draws Python's random numbers",
     "_thread.start_new_thread": "starts a thread",
     "_thread.start_joinable_thread": "starts a thread",
