@@ -111,7 +111,7 @@ def listed_files(folder: str, step: int) -> dict[str, Any]:
     if type(version) is int and version > _VERSION:  # Whatever the checksum says: that may be a new kind too.
         raise ValueError(
             f"{folder} has checkpoint format version {version}, from oarlock {manifest.get('oarlock')}. This oarlock "
-            f"({__version__}) reads versions up to {_VERSION}. Upgrade it: pip install --upgrade oarlock"
+            f"({__version__}) reads versions up to {_VERSION}. Upgrade it to that release."
         )
     if manifest.get("sha256") != _checksum(manifest):
         raise Damaged(f"{MANIFEST} does not match its checksum")
