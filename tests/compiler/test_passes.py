@@ -60,7 +60,7 @@ def test_sums_over_several_tiles_and_axes():
     def function(x, y):
         return [(x * y).sum(axes) for axes in ([0], [1], [2], [0, 2], None)]
 
-    check(function, normal(3, 150, 700), normal(150, 1), tolerance=1e-4)
+    check(function, normal(2, 70, 2100), normal(70, 1), tolerance=1e-4)
 
 
 def test_a_loop_refuses_arrays_that_it_was_not_made_for():

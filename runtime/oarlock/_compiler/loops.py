@@ -28,6 +28,7 @@ from .routines import DENSE, SPREAD, SUM_OF_COLUMN, SUM_OF_ROW, Access, routine_
 
 _TILE = 1 << 13  # Elements.
 _SUMMED_ROWS = 64  # The rows of a tile that has sums of columns, so that partial sums are small beside their terms.
+_SUMMED_COLUMNS = 1 << 11  # Their sums fit the first cache. Rows that are cut within a page defeat the prefetcher.
 _KEPT_PLANS = 16
 MOST_ARRAYS = 256
 # A plan's first words. From STEPS on, each array's bytes between rows, then its bytes between columns, then the grid.
@@ -133,7 +134,7 @@ class _Plan:
         *outer, rows, columns = lengths
         dense = len(arrays) + len(self.rooms)
         has_column_sums = any(by_axis[-1][dense:]) and rows > 1
-        width = min(columns, _TILE // 16 if has_column_sums else _TILE)
+        width = min(columns, _SUMMED_COLUMNS if has_column_sums else _TILE)
         height = max(_TILE // width, _SUMMED_ROWS if has_column_sums else 1)
         grid, spans = [*outer, -(-rows // height), -(-columns // width)], [1] * len(outer) + [height, width]
         inside = [[step[k] for step in by_axis] for k in range(dense)]
