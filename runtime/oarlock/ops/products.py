@@ -208,7 +208,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, name: str | No
     dtype, shape = matrix.dtype, matrix.shape
     if data.dtype != dtype:
         require_one_dtype("linear", x, weight)
-    if offset is None:
+    if bias is None or offset is None:
         return named(_linear(x, weight) if len(shape) == 2 else matmul(x, weight), name)
     if len(shape) == 2 and offset.shape == (shape[1],) and (offset.dtype == dtype or mode.autocast):
         return _linear(x, weight, bias) if name is None else named(_linear(x, weight, bias), name)
