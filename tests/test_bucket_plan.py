@@ -2,7 +2,7 @@
 
 import pytest
 
-from oarlock.distributed._bucket_plan import assign_buckets
+from oarlock.distributed._bucket_plan import assign_buckets, cut_into_parts
 
 MIXED = [("float32", 100), ("float64", 200)] * 3
 MB = 2**20
@@ -25,3 +25,16 @@ def floats(*sizes):
 )
 def test_the_buckets_that_paddle_makes(tensors, limits, sparse, expected):
     assert assign_buckets(tensors, limits, sparse) == expected
+
+
+@pytest.mark.parametrize(
+    "sizes, expected",
+    [
+        ([100] * 5, [[0, 1, 2, 3, 4]]),
+        ([40, MB, 40, MB // 8, MB // 8, 40], [[3, 4, 5], [1, 2], [0]]),
+        ([MB] * 32, [[index, index + 1] for index in range(30, -1, -2)]),
+        ([0, 0], [[0, 1]]),
+    ],
+)
+def test_a_bucket_crosses_a_network_in_a_few_parts_that_are_not_small(sizes, expected):
+    assert cut_into_parts(range(len(sizes)), sizes) == expected

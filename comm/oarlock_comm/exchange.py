@@ -60,13 +60,17 @@ def all_reduce(
         seat = shares[0].peers.index(comm.rank)
         first, own = seat - seat % size, seat % size
         teams = [share.peers[first : first + size] for share in shares]
-        slices = [_cut(share.array, size) for share in shares]
+        is_pair = size == 2 and not later  # Swapping all takes the same bytes, in one trip instead of two.
+        slices = [[share.array] * 2 if is_pair else _cut(share.array, size) for share in shares]
         gathered = [library.empty((size, each[own].size), each[own].dtype) for each in slices]
         yield from _drained(library)
         yield _swap(comm, teams, slices, gathered, next(tags)).are_done
         for rows, each in zip(gathered, slices, strict=True):
             _combine(rows, each[own], own, reduction, 1 if later else terms)
         del gathered
+        if is_pair:
+            yield from _drained(library)
+            return
         if later:
             rest = [Share(each[own], share.peers[own::size]) for each, share in zip(slices, shares, strict=True)]
             yield from stage(rest, later)

@@ -9,18 +9,21 @@ import itertools
 import mmap
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from mpi4py import MPI
 
 from . import courier, exchange
 from .exchange import Share, Steps
-from .mpi_calls import TRANSFER_BUSY_SECONDS, Calls, count_on_host, is_agreed, start_comparison, start_reduction
+from .mpi_calls import TRANSFER_BUSY_SECONDS, Calls, is_agreed, start_comparison, start_reduction
 from .progress import Progress
 from .segment import whole_lines
 from .spans import COMMUNICATION, span
 from .transport import AVG, BucketSpec, gpu_library
+
+if TYPE_CHECKING:
+    from .mpi_transport import MpiTransport
 
 # Communicators of dropped buckets. They are freed between collectives, because a finaliser runs anywhere.
 _retired: list[MPI.Intracomm] = []
@@ -122,10 +125,9 @@ class TravellingBuckets:
 
 
 class MpiBuckets(TravellingBuckets):
-    def __init__(self, parent: MPI.Intracomm, specs: Sequence[BucketSpec], progress: Progress) -> None:
+    def __init__(self, parent: MpiTransport, specs: Sequence[BucketSpec]) -> None:
         # Within a host the cores do the copying, so there is nothing to hide. A GPU's stream is its thread's.
-        spans_hosts = count_on_host(parent) < parent.size
-        super().__init__(parent, progress, has_courier=spans_hosts and gpu_library(specs) is None)
+        super().__init__(parent.comm, parent.progress, has_courier=parent.spans_hosts and gpu_library(specs) is None)
         self._libraries = [library for _, _, library in specs]
         # Pages of their own, so that pinning them hides nothing else from a forked child.
         sizes = [whole_lines(dtype.itemsize * count) * (library is np) for dtype, count, library in specs]
@@ -145,8 +147,8 @@ class MpiBuckets(TravellingBuckets):
 class OrderedBuckets(MpiBuckets):
     """Summed in rank order, which neither MPI's reductions nor summing each host first would keep."""
 
-    def __init__(self, parent: MPI.Intracomm, specs: Sequence[BucketSpec], progress: Progress, reduction: int) -> None:
-        super().__init__(parent, specs, progress)
+    def __init__(self, parent: MpiTransport, specs: Sequence[BucketSpec], reduction: int) -> None:
+        super().__init__(parent, specs)
         self._reduction = reduction
 
     def _average(self, number: int) -> Steps:

@@ -12,7 +12,7 @@ import numpy as np
 from mpi4py import MPI
 
 from .mpi_buckets import MpiBuckets, OrderedBuckets, is_cuda_aware
-from .mpi_calls import Calls, is_agreed, is_one_piece, pieces, start_comparison, start_reduction
+from .mpi_calls import Calls, count_on_host, is_agreed, is_one_piece, pieces, start_comparison, start_reduction
 from .parts import Parts, pass_through
 from .progress import BUSY_SECONDS, Chore, Progress
 from .spans import WAITING, span
@@ -38,8 +38,9 @@ class MpiTransport:
     name = "mpi"
 
     def __init__(self, comm: MPI.Intracomm, progress: Progress, upgrade: Callable[[MpiTransport], Transport]) -> None:
-        """`upgrade` picks the best transport for the ranks of a split."""
+        """All ranks must be known to have arrived. `upgrade` picks the best transport for the ranks of a split."""
         self.comm, self.progress, self._upgrade = comm, progress, upgrade
+        self.spans_hosts = count_on_host(comm) < comm.size
 
     @property
     def mpi(self) -> MpiTransport:
@@ -118,9 +119,9 @@ class MpiTransport:
         self.barrier(digest)
         uses_gpu = gpu_library(specs) is not None
         if uses_gpu and self.comm.allreduce(is_cuda_aware(), MPI.LAND):
-            return MpiBuckets(self.comm, specs, self.progress)
+            return MpiBuckets(self, specs)
         on_host = [(dtype, count, np) for dtype, count, _ in specs]
-        host = (shared and shared(on_host)) or MpiBuckets(self.comm, on_host, self.progress)
+        host = (shared and shared(on_host)) or MpiBuckets(self, on_host)
         return StagedBuckets(host, specs) if uses_gpu else host
 
     def ordered_buckets(
@@ -132,7 +133,7 @@ class MpiTransport:
     ) -> Buckets:
         self.barrier(digest)
         on_host = [(dtype, count, np) for dtype, count, _ in specs]
-        host = (shared and shared(on_host, reduction)) or OrderedBuckets(self.comm, on_host, self.progress, reduction)
+        host = (shared and shared(on_host, reduction)) or OrderedBuckets(self, on_host, reduction)
         return host if gpu_library(specs) is None else StagedBuckets(host, specs)
 
     def split(self, digest: int, position: int | None, progress: Progress) -> Transport | None:

@@ -15,7 +15,6 @@ import numpy as np
 
 from . import segment
 from .host_transport import across_hosts
-from .mpi_calls import count_on_host
 from .mpi_transport import MpiTransport
 from .parts import Parts, pass_through
 from .progress import Chore, Progress
@@ -39,14 +38,14 @@ def _slice_of(rank: int, ranks: int, count: int, itemsize: int) -> tuple[int, in
 def upgrade(mpi: MpiTransport) -> Transport:
     """Shared memory among the ranks of each host if they can map one segment, or else `mpi` itself."""
     ranks = mpi.comm.size
-    if count_on_host(mpi.comm) < ranks:  # Hosts that are one machine could map it, but stand for separate ones.
+    if mpi.spans_hosts:  # Hosts that are one machine could map it, but stand for separate ones.
         return across_hosts(mpi)
     memory = segment.share(mpi.comm, Counter.size(ranks) + 2 * ranks * _STAGE_BYTES)
     return mpi if memory is None else ShmTransport(mpi, memory)
 
 
 class ShmTransport:
-    name = "shm"
+    name, spans_hosts = "shm", False
 
     def __init__(self, mpi: MpiTransport, memory: np.ndarray) -> None:
         self.mpi, self.progress = mpi, mpi.progress

@@ -70,6 +70,7 @@ class Transport(Protocol):
     """Collectives on flat, contiguous arrays. Each raises Disagreement or Late instead of hanging."""
 
     name: str
+    spans_hosts: bool
 
     @property
     def mpi(self) -> MpiTransport:
@@ -100,7 +101,7 @@ class Transport(Protocol):
 class Alone:
     """The transport of a group of one, where every collective leaves things as they are."""
 
-    name = "none"
+    name, spans_hosts = "none", False
 
     @property
     def mpi(self) -> NoReturn:

@@ -93,9 +93,13 @@ def test_gradients_are_written_straight_into_buckets_that_start_during_backward(
     for _ in range(2):
         loss_of(model(rows(RANK, 784))).backward()
         model.clear_gradients()
-    assert events == ([True] * 6 + ["start"] * 2) * 2
     homes = [[np.shares_memory(p.grad._data, array) for array in buckets.arrays] for p in model.parameters()]
-    assert homes == [[False, True]] + [[True, False]] * 5
+    if model.group._channel.transport.spans_hosts:  # The large bucket does not wait for the first layer's bias.
+        assert events == ([True] * 4 + ["start"] + [True] * 2 + ["start"] * 2) * 2
+        assert [home.index(True) for home in homes] == [2, 1, 0, 0, 0, 0]
+    else:
+        assert events == ([True] * 6 + ["start"] * 2) * 2
+        assert homes == [[False, True]] + [[True, False]] * 5
 
     model, events[:] = ol.DataParallel(mlp(4, 4, 4, 4), **TINY), []
     buckets = model._reducer.layout.buckets

@@ -27,7 +27,7 @@ def list_buckets(parameters: _Named, layout: Layout | None, limits: Sequence[int
         buckets = [([trainable[index] for index in bucket], trainable[bucket[0]][1].dtype) for bucket in reversed(plan)]
     else:
         hook = "" if layout.hook is None else f", through the comm hook {name_of(layout.hook)}"
-        heading = f"buckets, in the order in which they start{hook}:"
+        heading = f"buckets{', cut up for the network' * layout.is_in_parts}, in the order in which they start{hook}:"
         named = dict(zip(layout.leaves, parameters, strict=True))
         buckets = [([named[leaf] for leaf in leaves], leaves[0].outputs[0][1]) for leaves in layout.members]
     entries = [_entry(number, *bucket) for number, bucket in enumerate(buckets)]

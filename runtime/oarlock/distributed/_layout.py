@@ -15,7 +15,7 @@ from ..core.graph import Watcher
 from ..core.leaf import Leaf
 from ..core.tensor import Tensor
 from ._agreement import require_agreement
-from ._bucket_plan import assign_buckets
+from ._bucket_plan import assign_buckets, cut_into_parts
 from ._hooked_buckets import CommHook, HookedBuckets, name_of
 from ._statistics import Statistics
 
@@ -55,6 +55,11 @@ class Layout:
         self.bucket_of: dict[Leaf, int] = {}
         self.outside = list(range(len(parameters)))
 
+    @property
+    def is_in_parts(self) -> bool:
+        """Whether `members` are parts of the buckets of `group_indices`. A comm hook gets whole ones."""
+        return self._channel.transport.spans_hosts and self.hook is None
+
     def _belongs_inside(self, index: int, reached: Collection[Leaf]) -> bool:
         leaf = self.leaves[index]
         return leaf in self.bucket_of or not self.parameters[index]._stop_gradient or leaf.unsynced or leaf in reached
@@ -87,7 +92,10 @@ class Layout:
         sizes = [((place, dtype), math.prod(shape) * dtype.itemsize) for place, shape, dtype in kinds]
         self.group_indices = assign_buckets(sizes, self._limits)
         # Backward reaches the last layers first.
-        indices = [[inside[k] for k in bucket] for bucket in reversed(self.group_indices)]
+        plan = self.group_indices[::-1]
+        if self.is_in_parts:
+            plan = [part for bucket in plan for part in cut_into_parts(bucket, [size for _, size in sizes])]
+        indices = [[inside[k] for k in bucket] for bucket in plan]
         members = [[leaves[index] for index in bucket] for bucket in indices]
         offsets = [[0, *itertools.accumulate(map(_padded_size, bucket))] for bucket in members]
         specs = [
