@@ -1,9 +1,11 @@
 """The summary names the rank at fault, whatever the script does with an error."""
 
+import argparse
 import itertools
 
 import pytest
 
+import oarlock as ol
 from oarlock_comm.guard import CollectiveMismatch, CollectiveTimeout
 from oarlock_comm.transport import Disagreement
 from oarlock_launch.blame import assess
@@ -35,6 +37,20 @@ def test_an_exit_after_an_error_shows_that_error_unless_it_has_a_message():
     assert assess(chained(KeyError("label"), SystemExit(3))) == ("KeyError: 'label'", None)
     assert assess(chained(KeyError("label"), SystemExit("no data"))) == ("no data", None)
     assert assess(SystemExit(3)) == ("", None)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: ol.Model(ol.nn.Linear(1, 1)).fit([]),  # It raises inside contextlib.
+        lambda: argparse.ArgumentParser().add_argument("--rate", type=3),
+        lambda: pytest.approx(1, rel=-1).tolerance,
+    ],
+)
+def test_the_summary_names_the_users_line_and_not_a_librarys(call):
+    with pytest.raises((RuntimeError, TypeError, ValueError)) as caught:
+        call()
+    assert assess(caught.value).summary.startswith(f"test_blame.py:{call.__code__.co_firstlineno}: ")
 
 
 def test_a_barrier_in_a_finally_does_not_hide_the_error(tmp_path):

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import sys
 import traceback
+from types import FrameType
 from typing import NamedTuple
 
 _OWN_PACKAGES = ("oarlock", "oarlock_comm", "oarlock_launch", "runpy")
@@ -49,10 +51,23 @@ def _summarise(error: BaseException) -> str:
     """The error, after the innermost line of the user's that it passed."""
     if isinstance(error, SystemExit) and error.code not in (None, 0):
         return "" if isinstance(error.code, int) else str(error.code)
-    sites = [
-        f"{os.path.basename(frame.f_code.co_filename)}:{number}: "
-        for frame, number in traceback.walk_tb(error.__traceback__)
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in _OWN_PACKAGES
-    ]
+    frames = [each for each in traceback.walk_tb(error.__traceback__) if not _is_ours(each[0])]
+    frame, number = max(reversed(frames), key=lambda each: _nearness(each[0]), default=(None, 0))
+    site = "" if frame is None else f"{os.path.basename(frame.f_code.co_filename)}:{number}: "
     text = "".join(traceback.format_exception_only(error)).rstrip()
-    return "".join(sites[-1:]) + text.removeprefix(f"{type(error).__module__}.")
+    return site + text.removeprefix(f"{type(error).__module__}.")
+
+
+def _is_ours(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] in _OWN_PACKAGES
+
+
+def _nearness(frame: FrameType) -> int:
+    """To the user: 0 for Python's own code, 1 for a library's, and 2 for the script and its package."""
+    path, package = frame.f_code.co_filename, frame.f_globals.get("__package__")
+    script = getattr(sys.modules["__main__"], "__package__", None)
+    if package and script and package.partition(".")[0] == script.partition(".")[0]:
+        return 2
+    if not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep)):
+        return 1
+    return 0 if path.startswith((os.path.dirname(os.__file__) + os.sep, "<")) else 2
