@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 import os
-import warnings
 
 import numpy as np
+
+from oarlock_comm.callers import warn
 
 from ..optimizer import lr
 from ._callback import Callback, Logs, say
@@ -32,10 +33,9 @@ class _Monitor(Callback):
         """Of several losses, the first."""
         if logs is not None and self.monitor in logs:
             return float(np.ravel(logs[self.monitor])[0])
-        warnings.warn(
+        warn(
             f"{type(self).__name__} does nothing, because the evaluation has no score named {self.monitor!r}. "
-            f"Monitor one of {self.params.get('metrics', [])}.",
-            stacklevel=2,
+            f"Monitor one of {self.params.get('metrics', [])}."
         )
         return None
 
@@ -132,10 +132,7 @@ class ReduceLROnPlateau(_Monitor):
             return
         optimizer = self.model._optimizer
         if optimizer is None or isinstance(optimizer._learning_rate, lr.LRScheduler):
-            warnings.warn(
-                "ReduceLROnPlateau does nothing without an optimizer whose rate is a number. Leave out the schedule.",
-                stacklevel=2,
-            )
+            warn("ReduceLROnPlateau does nothing without an optimizer whose rate is a number. Leave out the schedule.")
             return
         self.cooldown_counter -= self.in_cooldown()
         if self._beats(score, self.best):

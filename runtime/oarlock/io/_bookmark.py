@@ -9,11 +9,12 @@ from __future__ import annotations
 import collections
 import itertools
 import pickle
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+
+from oarlock_comm.callers import warn
 
 from ._dealing import deal, step_bounds
 from ._memory import Memory, State, with_sampler_of
@@ -22,11 +23,10 @@ from ._samplers import BatchSampler, batched
 
 
 def warn_of_other_samples(source: str) -> None:
-    warnings.warn(
+    warn(
         f"The {source} gave other samples when it was read again up to the checkpoint, so some samples of this "
         "epoch may be lost or repeated, unless only their augmentation differs. For an exact resume, let it draw "
-        "from a seeded generator that is its own attribute.",
-        stacklevel=2,
+        "from a seeded generator that is its own attribute."
     )
 
 

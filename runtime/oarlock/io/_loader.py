@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import itertools
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from oarlock_comm.callers import warn
 from oarlock_comm.spans import LOADING, span
 
 from ..core.place import CPU, Place, as_place
@@ -205,10 +205,9 @@ class _Pass:
     def __next__(self) -> Any:
         if self._era != self._loader._era:
             self._era = self._loader._era
-            warnings.warn(
+            warn(
                 "This pass over the loader began before its Checkpointer was made or restored, so checkpoints do not "
-                "know its place. Call iter(loader) after restore().",
-                stacklevel=2,
+                "know its place. Call iter(loader) after restore()."
             )
         try:
             return next(self._batches)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
+
+from oarlock_comm.callers import warn
 
 from ._bookmark import Bookmark, fresh_record, pickled, unpickled
 from ._memory import Memory, State, epochs_in, with_numbers
@@ -23,10 +24,9 @@ def _warn_of_repeats(asked: dict[str, int], saved: State) -> None:
     """The sign of a loop over `range(n)`, which starts again from 0 after a restore."""
     reached = epochs_in(saved["memory"])
     if earlier := [epoch for path, epoch in asked.items() if epoch < min(saved["epoch"], reached.get(path, 0))]:
-        warnings.warn(
+        warn(
             f"set_epoch({earlier[0]}) repeats an epoch from before the checkpoint. To number the epochs after a "
-            "restore, loop over the Checkpointer's epochs(n).",
-            stacklevel=4,
+            "restore, loop over the Checkpointer's epochs(n)."
         )
 
 
@@ -185,5 +185,5 @@ class _Followed:
         finally:
             del self  # A traceback that is kept must not keep the workers.
         if complaint:
-            warnings.warn(complaint, stacklevel=3)
+            warn(complaint)
         return batch

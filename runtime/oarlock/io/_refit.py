@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from oarlock_comm.callers import warn
 
 from ..collectives.world import get_world_size
 from ._bookmark import fresh_record, rewound
@@ -104,7 +105,7 @@ def refit(saved: State, new: State) -> State:
     if blockers := [key for key in _FIXED[old["kind"]] if key in changed]:
         return _without_pass(state, record, old, blockers[0])
     if changed == {"workers"} and old["kind"] != "replicas":
-        _warn(
+        warn(
             f"num_workers was {old['workers']} and is {new['workers']}. The epoch goes on where it was, but random "
             "augmentations will differ from those of an unbroken run."
         )
@@ -122,7 +123,7 @@ def _without_pass(state: State, record: State, old: State, cause: str) -> State:
     if record["batches"] == old["length"]:
         return state | {"epoch": state["epoch"] + 1}
     cure = " Only DistributedBatchSampler's epochs can be shared out anew." if cause == "ranks" else ""
-    _warn(
+    warn(
         f"The {_WORDS[cause]} was {old[cause]} and is {state['layout'][cause]}, so the loader cannot go on in "
         f"mid-epoch. The epoch starts again, and its samples up to the checkpoint are repeated.{cure}"
     )
@@ -140,12 +141,8 @@ def _dealt_anew(record: State, old: State, new: State) -> State | None:
     rest = unseen(order, bounds[record["batches"]]) if record["batches"] < len(bounds) - 1 else np.zeros(0, np.int64)
     bounds = step_bounds(rest.size, new["replicas"], new["batch_size"], new["drop_last"])
     if count := repeats(bounds, new["replicas"]):
-        _warn(
+        warn(
             f"{rest.size} sample(s) are left of this epoch, which is too few to give each of {new['replicas']} ranks "
             f"a batch in its last step. {count} will be repeated."
         )
     return fresh_record(record["start"]) | {"rest": rest}
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=3)

@@ -19,6 +19,7 @@ class Saver:
 
     def __init__(self, folder: str | os.PathLike[str], every: int | None, team: Team, **members: Any) -> None:
         self._keeper, self._every, self._team = Checkpointer(folder, every, **members), every, team
+        self._keeper._run.is_of_fit = True
         self.folder = os.fsdecode(folder)
         self._saved_at, self._interval = time.monotonic(), _USUAL_SECONDS
         self._last_look, self._next_look = (0, self._saved_at), 0

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-import warnings
 from typing import Any
 
 import numpy as np
+
+from oarlock_comm.callers import warn
 
 from .._files import load, save
 from ..collectives.world import get_rank
@@ -47,7 +48,7 @@ def load_training_state(learner: Learner, prefix: str, skip_mismatch: bool, rese
             "To load the others, pass skip_mismatch=True."
         )
     for key, fault in misfits.items():
-        warnings.warn(f"Model.load skips {key}, which {fault}.", stacklevel=3)
+        warn(f"Model.load skips {key}, which {fault}.")
         states.pop(_OPTIMIZER, None)
     for ending, state in states.items():  # First, since the optimizer may still refuse.
         holders[ending].set_state_dict(state)

@@ -7,7 +7,6 @@ import operator
 import os
 import signal
 import sys
-import warnings
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from oarlock_comm.callers import warn
 from oarlock_comm.spans import CHECKPOINT, span
 from oarlock_comm.transport import MAX
 
@@ -173,7 +173,7 @@ class Checkpointer:
 
 def _warn_of(complaints: list[str]) -> None:
     for complaint in complaints:
-        warnings.warn(complaint, stacklevel=3)
+        warn(complaint)
 
 
 def _announce(line: str) -> None:

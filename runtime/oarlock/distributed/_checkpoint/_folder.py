@@ -53,6 +53,9 @@ class Folder:
             matches = [match for name in os.listdir(self.path) if (match := _NAME.fullmatch(name))]
         except FileNotFoundError:
             return []
+        except OSError as error:
+            message = f"Checkpoints cannot be kept in {self.path}: {error.strerror}. Choose another folder."
+            raise OSError(error.errno, message) from None
         return sorted((_Entry(int(m[1]), int(m[2] or 0), os.path.join(self.path, m[0])) for m in matches), reverse=True)
 
     def _is_whole(self, entry: _Entry) -> bool:

@@ -6,11 +6,12 @@ momentum move a parameter which the next step does not use, where None does not.
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+
+from oarlock_comm.callers import warn
 
 from ...core.dtypes import float32, is_half
 from ...core.place import CPU, moved
@@ -50,7 +51,7 @@ def set_gradients(parameters: Sequence[Tensor], state: State, name: str) -> None
     shapes = {index: value.shape for index, value in enumerate(values) if isinstance(value, np.ndarray)}
     if len(values) != len(parameters) or any(parameters[index]._data.shape != shapes[index] for index in shapes):
         if shapes:
-            warnings.warn(f"{name} has other parameters now, so its saved gradients are left out.", stacklevel=4)
+            warn(f"{name} has other parameters now, so its saved gradients are left out.")
         return
     for parameter in (parameters[index] for index in state.get("widened", ())):
         if is_half(parameter.dtype):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+
+from oarlock_comm.callers import warn
 
 from ..._files._arrays import raw_bytes
 from ...core.tensor import Tensor
@@ -25,6 +26,8 @@ from ._team import Team
 
 # No keyword can have these names.
 _RANDOM, _RATES, _GRADIENTS, _REPLICAS = "oarlock-random", "oarlock-rates", "oarlock-gradients", "oarlock-replicas"
+_NEW_FIT = "a new checkpoint_dir. Model.save and Model.load carry weights from one run to another."
+_NEW_RUN = "a new folder, or call restore(strict=False) to go on with other bits."
 
 
 def _check_keywords(objects: Mapping[str, Any]) -> None:
@@ -66,6 +69,7 @@ class Run:
         # An optimizer's state lacks a plain rate. One that `set_lr` has changed belongs to the run, whereas one
         # that it has not is the script's to choose.
         self._first_rates = _plain_rates(self._objects)
+        self.is_of_fit = False  # Its user has no Checkpointer, and needs other cures.
 
     def require_whole_step(self) -> None:
         for replicas in _replicas_behind(self._objects).values():
@@ -132,6 +136,8 @@ class Run:
     def _fitted(self, team: Team, contents: Contents, path: str, strict: bool) -> dict[str, Any]:
         """This rank's states, checked as far as they can be without loading them."""
         saved, ranks = sorted(filter(str.isidentifier, contents.parts)), len(contents.differences)
+        if self.is_of_fit and saved != self.names:
+            raise ValueError(_misfit_for_fit(path, saved))
         if strict and saved != self.names:
             raise ValueError(
                 f"The checkpoint {path} holds {saved}, but this Checkpointer was given {self.names}. Nothing was "
@@ -144,7 +150,8 @@ class Run:
         states[_GRADIENTS] = _saved_gradients(team, contents)
         states[_REPLICAS] = put_together(contents.parts[_REPLICAS]) if _REPLICAS in contents.parts else {}
         if strict:
-            _require_same_replicas(states[_REPLICAS], _replicas_behind(self._objects), path)
+            cure = _NEW_FIT if self.is_of_fit else _NEW_RUN
+            _require_same_replicas(states[_REPLICAS], _replicas_behind(self._objects), path, cure)
         for name in names:
             if name in self._loaders:
                 if not (isinstance(states[name], dict) and "layout" in states[name]):
@@ -154,23 +161,30 @@ class Run:
             if isinstance(layer := self._objects[name], Layer):
                 _require_fit(layer.state_dict(), states[name], path, name)
             if ranks != team.size and any(name in own for own in contents.differences):
-                warnings.warn(
+                warn(
                     f"The state of {name} differed between the {ranks} ranks that saved it. All {team.size} rank(s) "
-                    "now get that of rank 0.",
-                    stacklevel=2,
+                    "now get that of rank 0."
                 )
         return states
 
 
-def _require_same_replicas(saved: Mapping[str, Any], own: Mapping[str, FoldingReducer], path: str) -> None:
+def _require_same_replicas(saved: Mapping[str, Any], own: Mapping[str, FoldingReducer], path: str, cure: str) -> None:
     for name in sorted({*saved, *own}):
         then, now = saved[name]["count"] if name in saved else "no", own[name].count if name in own else "no"
         if then != now:
             raise ValueError(
                 f"The checkpoint {path} was trained with {then} replicas, and this run has {now} replicas, which makes "
-                "it another run. Nothing was changed. Use the same number or a new folder, or call "
-                "restore(strict=False) to go on with other bits."
+                f"it another run. Nothing was changed. Use the same number, or {cure}"
             )
+
+
+def _misfit_for_fit(path: str, saved: list[str]) -> str:
+    if "fit" not in saved:
+        return f"The checkpoint {path} was not made by Model.fit. Nothing was changed. Use {_NEW_FIT}"
+    return (
+        f"The checkpoint {path} was trained {'with' if 'scaler' in saved else 'without'} amp_configs, unlike this run. "
+        f"Nothing was changed. Pass prepare the same ones, or use {_NEW_FIT}"
+    )
 
 
 def _saved_gradients(team: Team, contents: Contents) -> dict[str, Any]:
@@ -218,11 +232,11 @@ def _require_fit(own: Mapping[str, Any], saved: Any, path: str, name: str) -> No
         more = f", and {len(faults) - 5} more" if len(faults) > 5 else ""
         raise _misfit(path, name, f"{'; '.join(faults[:5])}{more}. Build the same model, or use a new folder.")
     if casts:
-        warnings.warn(f"Restoring {name} casts {len(casts)} tensor(s), such as {casts[0]}.", stacklevel=2)
+        warn(f"Restoring {name} casts {len(casts)} tensor(s), such as {casts[0]}.")
 
 
 def _roll_back(member: Any, name: str, before: Part) -> None:
     try:
         member.set_state_dict(put_together(before))
     except Exception as error:
-        warnings.warn(f"{name} refused its own state too ({error!r}), so it may be half restored.", stacklevel=2)
+        warn(f"{name} refused its own state too ({error!r}), so it may be half restored.")

@@ -6,9 +6,10 @@ import contextlib
 import os
 import signal
 import threading
-import warnings
 from types import FrameType
 from typing import Any
+
+from oarlock_comm.callers import warn
 
 _SIGNALS = (signal.SIGTERM, signal.SIGUSR1)
 
@@ -47,10 +48,9 @@ class Listener:
         self.process, self.is_asked = os.getpid(), False
         _listeners.append(self)
         if not _on_main_thread():
-            warnings.warn(
+            warn(
                 "This Checkpointer was made outside the main thread, so it cannot catch SIGTERM to save before a stop. "
-                "Make it in the main thread.",
-                stacklevel=3,
+                "Make it in the main thread."
             )
             return
         for number in _SIGNALS:
