@@ -149,6 +149,9 @@ BAD_CALLS = {
     "Pass that too": lambda model: model.fit(samples(4), checkpoint_freq=5),
     "A callback is an instance": lambda model: model.fit(samples(4), callbacks=callbacks.EarlyStopping),
     "by index": lambda model: model.fit(Stream(samples(4)), replicas=2),
+    "cannot be presharded": lambda model: model.fit(samples(4), replicas=2, presharded=True),
+    "presharded is True, False": lambda model: model.evaluate(samples(4), presharded="yes"),
+    "verbose is 0": lambda model: model.fit(samples(4), verbose="auto"),
     "holds no parameter": lambda model: (setattr(model, "network", mlp(6, 3)), model.fit(samples(4))),
     "a name of its own": lambda model: model.prepare(metrics=[Census(), Census()]),
     "CrossEntropyLoss()": lambda model: model.prepare(loss=nn.CrossEntropyLoss),
@@ -163,6 +166,43 @@ BAD_CALLS = {
 def test_bad_calls(message):
     with pytest.raises((TypeError, ValueError, RuntimeError), match=message):
         BAD_CALLS[message](prepared())
+
+
+@pytest.mark.filterwarnings("error")
+def test_arguments_that_no_data_can_follow_are_told():
+    loader = ol.io.DataLoader(samples(8), batch_size=4)
+    for batches in (loader, list(loader)):
+        prepared().fit(batches, batch_size=4, verbose=0)
+        with pytest.warns(UserWarning, match="so batch_size and drop_last will not change"):
+            prepared().fit(batches, batch_size=2, drop_last=True, verbose=0)
+    prepared().fit(loader, samples(4), batch_size=2, verbose=0)
+    with pytest.warns(UserWarning, match="test_data is a DataLoader, .* so num_workers will"):
+        prepared().predict(loader, num_workers=2, verbose=0)
+
+
+def test_a_path_that_cannot_be_written_is_refused_before_the_first_step(tmp_path):
+    (file := tmp_path / "file").touch()
+    for options in [
+        {"checkpoint_dir": file},
+        {"checkpoint_dir": file / "run"},
+        {"save_dir": file / "run"},
+        {"callbacks": [callbacks.CSVLogger(file / "log.csv")]},
+        {"callbacks": [callbacks.CSVLogger(tmp_path)]},
+    ]:
+        options["callbacks"] = [Mishap(1, crash), *options.get("callbacks", [])]
+        with pytest.raises(OSError, match=r"Choose another|is a folder"):
+            prepared().fit(samples(4), verbose=0, **options)
+
+
+def test_outputs_in_a_dict_are_stacked_by_key():
+    class Heads(nn.Layer):
+        def forward(self, x):
+            return {"twice": 2 * x, "pair": [x, x.sum(1)]}
+
+    x = samples(5).tensors[0]
+    (outputs,) = ol.Model(Heads()).predict(samples(5), 2, stack_outputs=True, verbose=0)
+    assert_close(outputs["twice"], 2 * x)
+    assert_close(outputs["pair"][1], x.sum(1))
 
 
 # Resuming
@@ -243,6 +283,28 @@ def test_patience_is_resumed_and_a_stopped_run_stays_stopped(tmp_path):
     with pytest.raises(Crash):
         run(Mishap(12, crash))
     assert run() == run(Mishap(1, crash)) == 4
+
+
+def test_another_runs_folder_is_refused_with_a_cure_that_fit_has(tmp_path):
+    prepared().fit(samples(4), verbose=0, replicas=2, checkpoint_dir=tmp_path / "fit")
+    with ol.distributed.Checkpointer(tmp_path / "loop", model=mlp(6, 5, 3)) as keeper:
+        keeper.save(1)
+    for model, replicas, name, cause in [
+        (prepared(), 4, "fit", "with 2 replicas"),
+        (prepared(amp_configs="O1"), 2, "fit", "without amp_configs"),
+        (prepared(), 2, "loop", "not made by Model.fit"),
+    ]:
+        with pytest.raises(ValueError, match=f"{cause}.* a new checkpoint_dir") as caught:
+            model.fit(samples(4), verbose=0, replicas=replicas, checkpoint_dir=tmp_path / name)
+        assert "strict" not in str(caught.value)
+
+
+def test_an_epoch_of_other_data_starts_again(tmp_path):
+    prepared(metrics=Census()).fit(samples(8), batch_size=2, num_iters=2, verbose=0, checkpoint_dir=tmp_path)
+    steps = Mishap(0)
+    with pytest.warns(UserWarning, match="had 8 samples .* starts again"):
+        prepared(metrics=Census()).fit(samples(12), None, 2, verbose=0, callbacks=steps, checkpoint_dir=tmp_path)
+    assert -steps.left == 6
 
 
 # TensorBoard

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import time
 import warnings
 
 import numpy as np
@@ -11,6 +12,7 @@ import oarlock as ol
 import oarlock.distributed as dist
 from oarlock import nn
 from oarlock.io import DataLoader, DistributedBatchSampler
+from oarlock.model import _weights
 
 from ..fitting import Census, Epochs, Mishap, Noisy, Stream, digest, prepared, restless_network, samples
 from ..support import assert_close, mlp
@@ -115,18 +117,97 @@ def test_loaders_that_are_sharded_already():
         assert model.evaluate(own, 2, verbose=0)["seen"] == sum(map(len, parts))
 
 
+def seen_in(data, **options):
+    model = prepared(metrics=Census())
+    np.random.seed(RANK)
+    return model.evaluate(data, verbose=0, **options)["seen"]
+
+
+class Lazy(ol.io.Dataset):
+    """Nothing that it holds shows which samples it gives."""
+
+    def __init__(self, start, noise=lambda: 0):
+        data = samples(4 * SIZE)
+        self.read = lambda index: (data[start + index][0] + np.float32(noise()), data[start + index][1])
+
+    def __getitem__(self, index):
+        return self.read(index)
+
+    def __len__(self):
+        return 4
+
+
+@pytest.mark.filterwarnings("error")
 def test_parts_of_equal_length_are_not_taken_for_the_whole():
-    class Part(ol.io.Dataset):
+    class Part(Lazy):
         def __init__(self):
             self.pairs = [samples(4 * SIZE)[row] for row in range(RANK, 4 * SIZE, SIZE)]
+            self.read = self.pairs.__getitem__
 
-        def __getitem__(self, index):
-            return self.pairs[index]
+    joined = ol.io.ConcatDataset([ol.io.Subset(samples(4 * SIZE), range(RANK, 4 * SIZE, SIZE))])
+    for part, workers in [(Part(), 0), (joined, 0), (Lazy(4 * RANK), 0), (Lazy(4 * RANK), 1)]:
+        assert seen_in(DataLoader(part, batch_size=3, num_workers=workers)) == 4 * SIZE
 
-        def __len__(self):
-            return 4
+    steps = [[4 * rank + row for rank in range(SIZE) for row in rows] for rows in cut(4, 3)]
+    model = prepared()
+    model.fit(Lazy(4 * RANK), samples(5), 3, 2, verbose=0, shuffle=False, presharded=(True, False))
+    assert_same_weights(model.network, by_hand(samples(4 * SIZE), steps))
 
-    assert prepared(metrics=Census()).evaluate(DataLoader(Part(), batch_size=3), verbose=0)["seen"] == 4 * SIZE
+
+@pytest.mark.filterwarnings("error")
+def test_augmentation_does_not_make_the_whole_look_like_parts():
+    unseeded = Lazy(0, lambda: np.random.default_rng().random())
+    seeded = Lazy(0, lambda: seeded.generator.random())
+    seeded.generator = np.random.default_rng(RANK)
+    for whole in (Noisy(4), unseeded, seeded):
+        assert seen_in(DataLoader(whole, batch_size=3)) == 4
+    drawn = np.random.default_rng(RANK).random(5)
+    assert seeded.generator.random() in drawn, "finding out must not move the dataset's generator"
+    chosen = ol.io.BatchSampler(sampler=ol.io.SubsetRandomSampler([0, 2, 3, 7, 8]), batch_size=2)
+    assert seen_in(DataLoader(Noisy(9), batch_sampler=chosen)) == 5
+
+
+@several_ranks
+def test_a_doubtful_stream_is_told_and_can_be_declared():
+    same_start = Stream(samples(4 * SIZE + 1), [0, *range(RANK + 1, 4 * SIZE + 1, SIZE)])
+    for stream, words, presharded, count in [
+        (Stream(Noisy(7)), "agree in some fields only", False, 7),
+        (same_start, "Later ones differ", True, 5 * SIZE),
+    ]:
+        with pytest.warns(UserWarning, match=words) as caught:
+            seen_in(stream)
+        assert [each.filename for each in caught] == [__file__]
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            assert seen_in(stream, presharded=presharded) == count
+
+
+@pytest.mark.parametrize("replicas, count, size", [(None, 7, 3), (None, 5, 1), (4, 13, 3), (4, 5, 1), (4, 1, 2)])
+def test_training_scores_leave_out_padding(replicas, count, size, folder):
+    data = samples(count)
+
+    def run(metric, *more):
+        model, epochs = prepared(rate=0.0, metrics=metric), Epochs()
+        given = data if replicas else DataLoader(data, batch_sampler=DistributedBatchSampler(data, size, shuffle=True))
+        options = {"callbacks": [epochs, *more], "replicas": replicas, "checkpoint_dir": folder / type(metric).__name__}
+        model.fit(given, data, size, 3, verbose=0, **options)
+        return zip(epochs.trained, epochs.evaluated, strict=True)
+
+    with pytest.raises(SystemExit):
+        run(Census(), Mishap(1))
+    for metric, name in [(ol.metric.Accuracy(), "acc"), (Census(), "seen")]:
+        for trained, evaluated in run(metric):
+            assert trained[name] == evaluated[name] and trained.get("seen", count) == count
+            assert_close(trained["mean_loss"], evaluated["loss"])
+
+
+def test_load_may_follow_a_slow_save_at_once(folder, monkeypatch):
+    write = _weights.save
+    monkeypatch.setattr(_weights, "save", lambda *args: (time.sleep(0.05), write(*args)))
+    model, twin = prepared(), prepared(mlp(6, 5, 3, seed=1))
+    model.save(folder / "slow")
+    twin.load(folder / "slow")
+    assert digest(twin) == digest(model)
 
 
 @pytest.mark.parametrize("way", ["wrapped", "compiled", "sharded", "sharded, bare"])
@@ -170,6 +251,10 @@ def test_callbacks_decide_alike():
     model.fit(samples(6 * SIZE), batch_size=2, epochs=3, verbose=0, callbacks=[Impatient(), epochs, *stop])
     assert len(epochs.trained) == 1
     assert_same_bits(model.parameters())
+
+    stop = [Mishap(1, lambda: setattr(model, "stop_training", True), "on_train_begin")] * (RANK == SIZE - 1)
+    model.fit(samples(6 * SIZE), verbose=0, callbacks=[epochs, *stop])
+    assert len(epochs.trained) == 1
 
 
 @several_ranks

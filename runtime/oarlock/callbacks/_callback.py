@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import errno
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
@@ -101,3 +103,13 @@ def say(line: str) -> None:
     if get_rank() == 0:
         with contextlib.suppress(OSError):  # A reader that has gone, such as `head`, is no reason to lose a run.
             print(line, flush=True)
+
+
+def require_writable(folder: str | os.PathLike[str], what: str) -> None:
+    """On rank 0, which writes. Better now than after the first epoch."""
+    nearest = os.path.abspath(folder)
+    while not os.path.lexists(nearest):
+        nearest = os.path.dirname(nearest)
+    if get_rank() == 0 and not (os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)):
+        code = errno.EACCES if os.path.isdir(nearest) else errno.ENOTDIR
+        raise OSError(code, f"{what} cannot be written under {nearest}: {os.strerror(code)}. Choose another path.")

@@ -51,6 +51,8 @@ class ProgBarLogger(Callback):
 
     def __init__(self, log_freq: int = 1, verbose: int = 2) -> None:
         super().__init__()
+        if not hasattr(verbose, "__index__"):
+            raise TypeError(f"verbose is 0, 1, 2 or 3, not {verbose!r}.")
         self.log_freq, self.verbose = require_count("log_freq", log_freq), verbose
         self._screen: Screen | None = None
         self._pass: _Pass | None = None  # None on a rank that says nothing.

@@ -12,7 +12,7 @@ from typing import Any
 from .._files._atomic import replacing
 from ..collectives.world import get_rank
 from ..io._samplers import require_count
-from ._callback import Callback, Logs, scores_in
+from ._callback import Callback, Logs, require_writable, scores_in
 
 
 class CSVLogger(Callback):
@@ -33,6 +33,12 @@ class CSVLogger(Callback):
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         super().set_state_dict(state_dict)
         self._write_all()
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        if not os.path.exists(self.path):
+            require_writable(os.path.dirname(self.path), "CSVLogger's file")
+        elif os.path.isdir(self.path) and get_rank() == 0:
+            raise IsADirectoryError(f"CSVLogger writes one file, but {self.path} is a folder. Add a name, as log.csv.")
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         self._end_row()
@@ -104,6 +110,7 @@ class TensorBoard(Callback):
         self._first_step = self._steps + 1
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
+        require_writable(self.log_dir, "TensorBoard's events")
         self._first_step = self._steps + 1
 
     def on_train_batch_end(self, step: int, logs: Logs | None = None) -> None:

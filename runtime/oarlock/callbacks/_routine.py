@@ -6,7 +6,7 @@ import os
 
 from ..io._samplers import require_count
 from ..optimizer import lr
-from ._callback import Callback, Logs
+from ._callback import Callback, Logs, require_writable
 
 
 class ModelCheckpoint(Callback):
@@ -15,6 +15,10 @@ class ModelCheckpoint(Callback):
     def __init__(self, save_freq: int = 1, save_dir: str | os.PathLike[str] | None = None) -> None:
         super().__init__()
         self.save_freq, self.save_dir = require_count("save_freq", save_freq), save_dir
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        if self.save_dir:
+            require_writable(self.save_dir, "The files of save_dir")
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         if epoch % self.save_freq == 0:

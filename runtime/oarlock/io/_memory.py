@@ -103,6 +103,17 @@ def generators_in(roots: Iterable[Any]) -> list[Any]:
     return [value for holder in holders for value in vars(holder).values() if _is_generator(value)]
 
 
+@contextlib.contextmanager
+def keeping_generators(*roots: Any) -> Iterator[None]:
+    """Those in `roots` leave the block as they entered it."""
+    states = [(generator, _state_of(generator)) for generator in generators_in(roots)]
+    try:
+        yield
+    finally:
+        for generator, state in states:
+            _set_state(generator, state)
+
+
 class Memory:
     """The attributes that change as a loader is used, by paths such as `sampler.epoch`.
 

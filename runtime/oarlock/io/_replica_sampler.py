@@ -45,8 +45,13 @@ class ReplicaSampler(Sampler):
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
 
+    @property
+    def size(self) -> int:
+        """The samples of an epoch, without its padding."""
+        return len(self.data_source if self.sampler is None else self.sampler)
+
     def _rows_each(self) -> int:
-        return -(-len(self.data_source if self.sampler is None else self.sampler) // self.replicas)
+        return -(-self.size // self.replicas)
 
     def __len__(self) -> int:
         return batch_count(self._rows_each(), self.batch_size, self.drop_last)

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import itertools
-import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from oarlock_comm.callers import warn
+
+from ..distributed import Replicas
 from ..distributed._checkpoint._team import Team
 from ..io import DataLoader
 from ..io._progress import Progress
-from ._fields import digest_of, flattened, rows_of
+from ._fields import digest_of, flattened, length_of, rows_of
+from ._padding import Padding
+from ._parts import Sharing, is_whole_stream, warn_of_parting
 from ._shares import Shares
 
 
@@ -21,6 +25,7 @@ class Step(NamedTuple):
     rows: int  # In the batches of all ranks.
     is_even: bool = True  # Whether all ranks have equally many rows.
     counts: bool = True  # False for a batch that only stands in, so that this rank takes part in the backward pass.
+    fresh: Sequence[list[int]] = ()  # If the step has padding, the rows of each batch that are no repeats.
 
 
 class Feed:
@@ -45,6 +50,11 @@ class Feed:
     def _steps(self, epoch: int) -> Iterator[Step]:
         raise NotImplementedError
 
+    def _noting(self, padding: Padding, step: Step, own: Iterable[int]) -> Step:
+        if (fresh := padding.fresh_rows(self.done, step.rows)) is None:
+            return step
+        return step._replace(rows=sum(map(len, fresh)), fresh=[fresh[part] for part in own])
+
     def rewind(self) -> None:
         self.done = 0
 
@@ -67,10 +77,9 @@ class Feed:
         if state["kind"] == type(self).__name__:
             self._resume(state)
         elif state["done"]:
-            warnings.warn(
+            warn(
                 "The data is shared among the ranks in another way than in the checkpoint, so its epoch starts again. "
-                "To go on in mid-epoch on any number of ranks, give fit a Dataset.",
-                stacklevel=2,
+                "To go on in mid-epoch on any number of ranks, give fit a Dataset."
             )
 
     def _resume(self, state: Mapping[str, Any]) -> None:
@@ -108,7 +117,14 @@ class Planned(Feed):
         return super().state_dict() | {"seen": self._seen, "cut": self._shares.cut}
 
     def _resume(self, state: Mapping[str, Any]) -> None:
-        """With another cut, only the workers' random state is lost: the order of the samples is the same."""
+        """With other batches, only the workers' random state is lost: the order of the samples is the same."""
+        (size, _, shuffle, *_), (own_size, _, own_shuffle, *_) = state["cut"], self._shares.cut
+        if state["seen"] and (size, shuffle) != (own_size, own_shuffle):
+            warn(
+                f"The checkpoint's epoch had {size} samples and shuffle={shuffle}, and train_data has {own_size} and "
+                f"shuffle={own_shuffle}, so that epoch starts again. For another run, use a new checkpoint_dir."
+            )
+            return
         if state["cut"] == self._shares.cut:
             super()._resume(state)
         self._seen = state["seen"]
@@ -118,43 +134,57 @@ class Planned(Feed):
 class Replicated(Feed):
     """The loader of `dist.Replicas`."""
 
-    def __init__(self, loader: DataLoader, replicas: int, team: Team) -> None:
+    def __init__(self, loader: DataLoader, replicas: Replicas, team: Team) -> None:
         super().__init__(loader, team)
-        self._replicas, self.length = replicas, len(loader)
+        self._count, self._own, self.length = replicas.count, replicas.own, len(loader)
+        self._sampler: Any = loader.batch_sampler
 
     def _steps(self, _epoch: int) -> Iterator[Step]:
+        padding = None
         for batches in self.source:
-            own = [flattened(batch) for batch in batches]
-            yield Step(own, rows_of(own[0]) * self._replicas)
+            own, padding = [flattened(batch) for batch in batches], padding or Padding(self._sampler)
+            yield self._noting(padding, Step(own, rows_of(own[0]) * self._count), self._own)
 
 
 class Streamed(Feed):
     """Batches that cannot be foreseen, so in each step the ranks tell each other how many rows they have.
 
-    If all ranks get the same first batch, each has the whole stream, and they take turns at its batches.
+    If each rank has the whole stream, they take turns at its batches.
     """
 
-    def __init__(self, source: Iterable[Any], team: Team, trains: bool, is_share: bool = False) -> None:
+    def __init__(
+        self, source: Iterable[Any], team: Team, sharing: Sharing, trains: bool, is_share: bool = False
+    ) -> None:
         """`is_share` is for a DistributedBatchSampler, which gives every rank its own batches, and as many."""
         super().__init__(source, team)
-        self._trains, self.has_exact_length = trains, is_share
-        self._stride: int | None = 1 if is_share or team.size == 1 else None
+        self._sharing, self._trains, self.has_exact_length = sharing, trains, is_share
+        self._sampler: Any = getattr(source, "batch_sampler", None) if is_share else None
         self._taken, self._is_drained = 0, False
-        self._own_length = _length(source)
+        self._is_dealt_anew = False  # Whether this pass was begun on other ranks, or with other batches.
+        self._own_length = length_of(source)
         lengths = team.gathered(self._own_length)
         self.length = None if None in lengths else max(lengths)
+        self._stride: int | None = None
+        self._is_in_doubt = False  # Whether the stream is taken for whole on the evidence so far.
+        if team.size == 1 or sharing.presharded is not None:
+            self._settle(is_whole=not sharing.presharded)
+
+    def _settle(self, is_whole: bool) -> None:
+        self._stride = self._team.size if is_whole else 1
+        self._is_in_doubt = self._stride > 1 and self._sharing.presharded is None
+        self.length = self.length and -(-self.length // self._stride)
 
     def _steps(self, _epoch: int) -> Iterator[Step]:
         batches = self._remaining()
         if self._stride is None:
             batches = self._find_stride(batches)
-        team, stride = self._team, self._stride or 1
+        team, stride, padding = self._team, self._stride or 1, None
         while True:
             drawn = list(itertools.islice(batches, stride))
             self._taken += len(drawn)
             self._is_drained = len(drawn) < stride
             own = drawn[team.rank % stride :][:1]
-            rows = self._roll_call(rows_of(own[0]) if own else 0)
+            rows = self._roll_call(rows_of(own[0]) if own else 0, drawn)
             if not any(rows):
                 return
             counts = rows[team.rank] > 0
@@ -162,7 +192,11 @@ class Streamed(Feed):
                 lender = next(rank for rank, count in enumerate(rows) if count)
                 lent = team.gathered(own if team.rank == lender else None)[lender]
                 own = own if counts else lent
-            yield Step(own if counts or self._trains else [], sum(rows), min(rows) == max(rows), counts)
+            step = Step(own if counts or self._trains else [], sum(rows), min(rows) == max(rows), counts)
+            if self._sampler is not None and not self._is_dealt_anew:
+                padding = padding or Padding(self._sampler)
+                step = self._noting(padding, step, [self._sampler.local_rank])
+            yield step
 
     def _remaining(self) -> Iterator[list[Any]]:
         skipped = self._taken if self._progress is None else 0
@@ -170,32 +204,37 @@ class Streamed(Feed):
 
     def _find_stride(self, batches: Iterator[list[Any]]) -> Iterator[list[Any]]:
         first = list(itertools.islice(batches, 1))
-        digests = self._team.gathered([digest_of(batch) for batch in first])
-        if any(digests):
-            self._stride = self._team.size if digests.count(digests[0]) == len(digests) else 1
-            self.length = self.length and -(-self.length // self._stride)
+        is_whole = is_whole_stream(first[0] if first else [], self._team, self._sharing)
+        if is_whole is not None:
+            self._settle(is_whole)
         return itertools.chain(first, batches)
 
-    def _roll_call(self, rows: int) -> list[int]:
+    def _roll_call(self, rows: int, drawn: list[list[Any]]) -> list[int]:
+        """Every rank's rows. It also checks the guess that all read the same batches."""
         if self._team.size == 1:
             return [rows]
-        return self._team._channel.all_gather(np.array(rows), kind="Model's count of rows").tolist()
+        digest = digest_of([len(drawn), *drawn[-1]]) if self._is_in_doubt and drawn else 0
+        answers = self._team._channel.all_gather(np.array([rows, digest]), kind="Model's count of rows")
+        counts, digests = answers.T.tolist()
+        if len(set(digests)) > 1:
+            self._is_in_doubt = False
+            warn_of_parting(self._sharing)
+        return counts
 
     def rewind(self) -> None:
         self.done, self._taken, self._is_drained = 0, 0, False
+        self._is_dealt_anew = False
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"taken": self._taken, "is_drained": self._is_drained, "length": self._own_length}
+        place = {"taken": self._taken, "is_drained": self._is_drained, "is_dealt_anew": self._is_dealt_anew}
+        return super().state_dict() | place | {"length": self._own_length, "stride": self._stride}
 
     def _resume(self, state: Mapping[str, Any]) -> None:
         self._taken, self._is_drained = state["taken"], state["is_drained"]
+        self._is_dealt_anew = state.get("is_dealt_anew", False)
         if state["done"] and (state["ranks"], state["length"]) != (self._team.size, self._own_length):
-            self.has_exact_length = False
+            self._is_dealt_anew = True
+        self.has_exact_length &= not self._is_dealt_anew
+        if self._stride is None and state["ranks"] == self._team.size and state.get("stride"):
+            self._settle(is_whole=state["stride"] > 1)  # The next batch might suggest otherwise than the first did.
         super()._resume(state)
-
-
-def _length(source: Any) -> int | None:
-    try:
-        return len(source)
-    except (TypeError, RuntimeError, NotImplementedError):
-        return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 import os
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,15 @@ def as_tensors(fields: Any) -> list[Any]:
     ]
 
 
+def stacked(batches: Sequence[Any]) -> Any:
+    """One output's batches as one array, or as a dict or list of arrays if that is what each batch is."""
+    if isinstance(first := batches[0], Mapping):
+        return {key: stacked([batch[key] for batch in batches]) for key in first}
+    if isinstance(first, list | tuple) and first and all(isinstance(each, np.ndarray) for each in first):
+        return [stacked(column) for column in zip(*batches, strict=True)]
+    return np.concatenate([*map(np.atleast_1d, batches)])
+
+
 def _is_numeric(field: Any) -> bool:
     if isinstance(field, list | tuple):
         return bool(field) and _is_numeric(field[0])
@@ -60,3 +69,10 @@ def digest_of(fields: list[Any], digest: int = 0) -> int:
         elif isinstance(field, str | bytes | list | tuple | os.PathLike):
             digest = zlib.crc32(ascii(field).encode(), digest)
     return digest
+
+
+def length_of(source: Any) -> int | None:
+    try:
+        return len(source)
+    except (TypeError, RuntimeError, NotImplementedError):
+        return None

@@ -60,6 +60,7 @@ class Fit:
             if self._hooks.params["verbose"]:
                 outlook = "Resuming" if self._has_work() else "Nothing is left to train"
                 say(f"{outlook} after step {self._steps:,}, from the checkpoint in {saver.folder}.")
+        self._agree()
         while self._has_work():
             if not self._run_epoch():
                 break
@@ -144,12 +145,12 @@ class Fit:
         return True
 
     def _learn(self, step: Step, is_last: bool) -> list[Report]:
-        model, learner, holds = self._model, self._learner, self._tally.trades or not step.counts
+        learner = self._learner
         self._pending += 1
         updates = is_last or self._pending >= self._course.accumulate
         if learner.replicas is not None:
-            turns = learner.replicas.each(step.batches)
-            reports = [report_on(model, fields, holds, model.train_batch, False) for fields in turns]
+            turns = enumerate(learner.replicas.each(step.batches))
+            reports = [each for number, _ in turns for each in self._train_on(step, number, False)]
             if updates:
                 self._update()
             return reports
@@ -157,11 +158,20 @@ class Fit:
         # If the end of a pass may come unannounced, every step must leave averaged gradients.
         learner.averages = updates or not self._feed.has_exact_length
         learner.weight = None if step.is_even else rows_of(fields) * step.counts
-        report = report_on(model, fields, holds, model.train_batch, updates)
+        reports = self._train_on(step, 0, updates)
         learner.weight, learner.averages = None, True
         if updates:
             self._pending = 0
-        return [report] if step.counts else []
+        return reports
+
+    def _train_on(self, step: Step, number: int, updates: bool) -> list[Report]:
+        """No report for a batch that is borrowed, or all padding."""
+        model, fields = self._model, step.batches[number]
+        fresh = step.fresh[number] if step.fresh and len(step.fresh[number]) < rows_of(fields) else None
+        counts, self._learner.fresh = step.counts and fresh != [], fresh
+        report = report_on(model, fields, self._tally.trades or not counts, model.train_batch, updates)
+        self._learner.fresh = None
+        return [report if fresh is None else report._replace(rows=len(fresh))] if counts else []
 
     def _update(self) -> None:
         self._learner.update()

@@ -25,6 +25,7 @@ class Learner:
         # What `fit` asks of the next pass: this rank's weight if the ranks' rows are uneven, and whether it averages.
         self.weight: int | None = None
         self.averages = True
+        self.fresh: list[int] | None = None  # If the batch has padding, its other rows.
         self._trainee: Layer | None = None
         self._is_shared = get_world_size() == 1 or isinstance(network, DataParallel)
 
@@ -83,7 +84,7 @@ class Learner:
         try:
             yield
         finally:
-            self.weight, self.averages = None, True
+            self.weight, self.averages, self.fresh = None, True, None
             if self.replicas is not None:
                 self.replicas.unwrap()
                 self._trainee = self.replicas = None
@@ -104,6 +105,14 @@ class Learner:
             total = trainee.scale_loss(total, self.weight)
         (total if self.scaler is None else self.scaler.scale(total)).backward()
         return outputs, losses
+
+    def without_padding(self, results: list[Any], losses: list[Tensor], rows: int) -> tuple[list[Any], list[Tensor]]:
+        """Outputs and labels, and their losses, for the scores. They stay whole if one lacks a row for each sample."""
+        if not all(isinstance(each, Tensor) and each.shape[:1] == [rows] for each in results):
+            return results, losses
+        with no_grad():
+            results = [each.detach()[self.fresh] for each in results]
+            return results, self.losses(results, [])
 
     def update(self) -> None:
         if self.scaler is None:

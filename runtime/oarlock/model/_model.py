@@ -5,11 +5,10 @@ from __future__ import annotations
 import contextlib
 import copy
 import os
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
+from oarlock_comm.callers import warn
 
 from .. import amp, jit
 from ..autograd import no_grad
@@ -26,15 +25,16 @@ from ..nn import Layer
 from ..nn._summary import summary
 from ..optimizer import Optimizer
 from . import _reading, _weights
-from ._fields import as_list, as_tensors
+from ._fields import as_list, as_tensors, rows_of, stacked
 from ._fit import Course, Fit, describe
 from ._hooks import Hooks, with_progress, with_routines
 from ._inputs import Inputs, Specs
 from ._learner import Learner
+from ._parts import Sharing
 from ._precision import read_precision
 from ._saving import Saver
 from ._scores import Meters
-from ._sources import Batching, reading_feed, training_feed
+from ._sources import Batching, reading_feed, training_feed, warn_of_unused
 
 Callbacks = Callback | Sequence[Callback] | None
 Path = str | os.PathLike[str]
@@ -137,16 +137,17 @@ class Model:
         replicas: int | None = None,
         checkpoint_dir: Path | None = None,
         checkpoint_freq: int | None = None,
+        presharded: bool | Sequence[bool | None] | None = None,
     ) -> None:
         """Train for `epochs`, or for `num_iters` steps, on a Dataset, which the ranks share, or on a DataLoader.
 
         `batch_size` is a rank's, or a pair for training and evaluation. With `replicas` it is a replica's, and any
         number of ranks up to that one ends with the same bits. With `checkpoint_dir` the run resumes by itself. It is
         saved every `checkpoint_freq` steps, or by default after each epoch and about once a minute.
+
+        `presharded`, or a pair of them, is True if each rank has its own part of the data, and False if each has all.
         """
-        sizes = as_list(batch_size)
-        if len(sizes) not in (1, 2):
-            raise ValueError(f"batch_size is a number, or a pair for training and evaluation, not {batch_size!r}.")
+        sizes, kinds = _pair(batch_size, "batch_size", "a number"), _pair(presharded, "presharded", "True or False")
         if checkpoint_freq is not None:
             require_count("checkpoint_freq", checkpoint_freq)
             if checkpoint_dir is None:
@@ -160,18 +161,21 @@ class Model:
         listed = with_routines(with_progress(callbacks, log_freq, verbose), save_dir, save_freq)
         for callback in listed if eval_data is None else ():
             if isinstance(callback, EarlyStopping | ReduceLROnPlateau):
-                warnings.warn(f"{type(callback).__name__} does nothing without eval_data.", stacklevel=2)
+                warn(f"{type(callback).__name__} does nothing without eval_data.")
 
         with contextlib.ExitStack() as stack:
             team, learner = stack.enter_context(self._running("Model.fit")), self._learner
             stack.enter_context(learner.fitting(replicas))
+            batching = Batching(sizes[0], shuffle, drop_last, num_workers)
             feed = training_feed(
-                train_data, Batching(sizes[0], shuffle, drop_last, num_workers), team, learner.replicas
+                train_data, batching, Sharing.of("train_data", kinds[0], verbose), team, learner.replicas
             )
-            eval_feed, batching = None, Batching(sizes[-1], num_workers=num_workers)
+            warn_of_unused(batching, "train_data", train_data, eval_data)
+            eval_feed, batching = None, Batching(sizes[1], num_workers=num_workers)
             if eval_data is not None:
                 eval_data = copy.copy(eval_data) if eval_data is feed.source else eval_data
-                eval_feed = reading_feed(eval_data, "eval_data", batching, team, replicas is not None)
+                sharing = Sharing.of("eval_data", kinds[1], verbose)
+                eval_feed = reading_feed(eval_data, batching, sharing, team, replicas is not None)
             if num_iters is not None and feed.length is not None:
                 course = course._replace(epochs=None)
             hooks = stack.enter_context(self._hooks(listed, verbose, describe(course, feed.length)))
@@ -191,6 +195,8 @@ class Model:
         num_workers: int = 0,
         callbacks: Callbacks = None,
         num_iters: int | None = None,
+        *,
+        presharded: bool | None = None,
     ) -> dict[str, Any]:
         """The mean loss, in a list, and each metric by name. Each sample counts once, and all ranks get the same."""
         if self._loss is None and not self._metrics:
@@ -199,7 +205,9 @@ class Model:
         listed = with_progress(callbacks, log_freq, verbose)
         with self._running("Model.evaluate") as team, self._hooks(listed, verbose, {}) as hooks:
             self._learner.share_weights()
-            feed = reading_feed(eval_data, "eval_data", Batching(batch_size, num_workers=num_workers), team)
+            batching = Batching(batch_size, num_workers=num_workers)
+            feed = reading_feed(eval_data, batching, Sharing.of("eval_data", presharded, verbose), team)
+            warn_of_unused(batching, "eval_data", eval_data)
             logs = _reading.evaluate(self, feed, hooks, team, most_steps)
         return {name: logs[name] for name in hooks.params["metrics"]}
 
@@ -211,14 +219,18 @@ class Model:
         stack_outputs: bool = False,
         verbose: int = 1,
         callbacks: Callbacks = None,
+        *,
+        presharded: bool | None = None,
     ) -> list[Any]:
         """For each output, a tuple of its batches, or with `stack_outputs` one array. All ranks get all, in order."""
         listed = with_progress(callbacks, 2, verbose)
         with self._running("Model.predict") as team, self._hooks(listed, verbose, {"metrics": []}) as hooks:
             self._learner.share_weights()
-            feed = reading_feed(test_data, "test_data", Batching(batch_size, num_workers=num_workers), team)
+            batching = Batching(batch_size, num_workers=num_workers)
+            feed = reading_feed(test_data, batching, Sharing.of("test_data", presharded, verbose), team)
+            warn_of_unused(batching, "test_data", test_data)
             outputs = list(zip(*_reading.predict(self, feed, hooks, team), strict=True))
-        return [np.concatenate([*map(np.atleast_1d, each)]) for each in outputs] if stack_outputs else outputs
+        return [stacked(each) for each in outputs] if stack_outputs else outputs
 
     def train_batch(self, inputs: Any, labels: Any = None, update: bool = True) -> Any:
         """One step on this rank's batch. Returns the losses, or with metrics those and what each `update` gave.
@@ -226,10 +238,14 @@ class Model:
         Without `update` the gradients stay, and the next call adds to them.
         """
         self.mode, labels = "train", as_tensors(labels)
-        outputs, losses = self._learner.learn(self._inputs.take(inputs), labels)
+        inputs = self._inputs.take(inputs)
+        outputs, losses = self._learner.learn(inputs, labels)
+        results = outputs + labels
+        if self._learner.fresh:
+            results, losses = self._learner.without_padding(results, losses, rows_of(inputs))
         if update:
             self._learner.update()
-        return self._results(outputs + labels, losses)
+        return self._results(results, losses)
 
     def eval_batch(self, inputs: Any, labels: Any = None) -> Any:
         """Like `train_batch`, in eval mode and without gradients. It does not involve other ranks."""
@@ -247,7 +263,8 @@ class Model:
     def save(self, path: Path, training: bool = True) -> None:
         """Write `<path>.pdparams`, `.pdopt` and `.pdscaler`, or without `training` a program for `jit.load`.
 
-        Only rank 0 writes, and the others do not wait for it. With a sharded optimizer all must call this.
+        Only rank 0 writes, and it may call this alone, unless the optimizer is sharded. So the others do not wait:
+        `load` may follow at once, but any other reading of the files on another rank needs a barrier first.
         """
         prefix = _weights.as_prefix(path)
         if training:
@@ -295,3 +312,10 @@ class Model:
             yield Team(call)
         finally:
             self._is_busy, self._meters = outer
+
+
+def _pair(given: Any, name: str, kind: str) -> tuple[Any, Any]:
+    values = [None] if given is None else as_list(given)
+    if len(values) not in (1, 2):
+        raise ValueError(f"{name} is {kind}, or a pair for training and evaluation, not {given!r}.")
+    return values[0], values[-1]

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import copy
-import operator
-import warnings
-import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.place import CPU
+from oarlock_comm.callers import warn
+
 from ..core.tensor import Tensor
 from ..distributed import Replicas
 from ..distributed._checkpoint._team import Team
@@ -25,13 +23,13 @@ from ..io import (
     RandomSampler,
     SequenceSampler,
     Subset,
-    TensorDataset,
+    SubsetRandomSampler,
 )
-from ..io._batches import Recipe
-from ..io._keyed import key_of, keyed
 from ..io._samplers import require_count
 from ._feeds import Feed, Planned, Replicated, Streamed
-from ._fields import digest_of, flattened
+from ._fields import flattened, rows_of
+from ._keyed_batches import make_keyed
+from ._parts import Sharing, has_own_part, holds_other_samples, require_same_dataset
 from ._shares import Shares
 
 _LOADER_OPTIONS = (
@@ -52,35 +50,72 @@ class Batching(NamedTuple):
     num_workers: int = 0
 
 
-def training_feed(data: Any, batching: Batching, team: Team, replicas: Replicas | None) -> Feed:
-    source, is_whole = _as_source(data, "train_data", batching)
+def training_feed(data: Any, batching: Batching, sharing: Sharing, team: Team, replicas: Replicas | None) -> Feed:
+    source, is_dataset = _as_source(data, sharing.name, batching)
     if replicas is not None:
-        return Replicated(_replica_loader(source, replicas, team), replicas.count, team)
-    if is_whole:
-        _require_same_dataset(source.dataset, team, "train_data")
-    elif _is_sharded(source, team) and _iterates_as(source.batch_sampler, DistributedBatchSampler):
-        return Streamed(source, team, trains=True, is_share=True)
-    elif team.size == 1 or not _is_plain(source) or _differs(source.dataset, team):
-        return Streamed(source, team, trains=True)
-    return _planned(source, team, trains=True)
+        return Replicated(_replica_loader(source, replicas, sharing, team), replicas, team)
+    if _is_sharded(source, team) and _iterates_as(source.batch_sampler, DistributedBatchSampler):
+        return Streamed(source, team, sharing._replace(presharded=True), trains=True, is_share=True)
+    if team.size == 1 and not is_dataset:
+        return Streamed(source, team, sharing, trains=True)
+    return _shared_out(source, is_dataset, sharing, team, trains=True)
 
 
-def reading_feed(data: Any, name: str, batching: Batching, team: Team, is_keyed: bool = False) -> Feed:
+def reading_feed(data: Any, batching: Batching, sharing: Sharing, team: Team, is_keyed: bool = False) -> Feed:
     """For evaluating and predicting. With `is_keyed`, random augmentation does not depend on the rank."""
-    source, is_whole = _as_source(data, name, batching)
-    if is_whole or _is_sharded(source, team):
-        _require_same_dataset(source.dataset, team, name)
-    elif not _is_plain(source) or (team.size == 1 and not is_keyed) or _differs(source.dataset, team):
-        return Streamed(source, team, trains=False)
-    return _planned(source, team, trains=False, is_keyed=is_keyed)
+    source, is_dataset = _as_source(data, sharing.name, batching)
+    if _is_sharded(source, team):
+        is_dataset = True  # It is cut anew, without the sampler's padding.
+        if sharing.presharded and not holds_other_samples(source.dataset, team):
+            sharing = sharing._replace(presharded=False)
+    if team.size == 1 and not (is_dataset or is_keyed):
+        return Streamed(source, team, sharing, trains=False)
+    return _shared_out(source, is_dataset, sharing, team, trains=False, is_keyed=is_keyed)
+
+
+def _shared_out(
+    source: Any, is_dataset: bool, sharing: Sharing, team: Team, trains: bool, is_keyed: bool = False
+) -> Feed:
+    plain = source if is_dataset else _as_plain(source)
+    if plain is None:
+        return Streamed(source, team, sharing, trains)
+    if team.size > 1 and (sharing.presharded if is_dataset else has_own_part(plain, team, sharing)):
+        return Streamed(source, team, sharing._replace(presharded=True), trains)
+    if is_dataset or sharing.presharded is not None:
+        require_same_dataset(plain.dataset, team, sharing)
+    return _planned(plain, team, trains, is_keyed)
+
+
+def warn_of_unused(batching: Batching, name: str, data: Any, eval_data: Any = None) -> None:
+    """Of arguments that serve only a dataset, if there is none and they ask for something else than `data` does."""
+    if _is_dataset(data) or _is_dataset(eval_data):
+        return
+    sampler = getattr(data, "batch_sampler", None)
+    batches = data if sampler is None else sampler
+    size = rows_of(flattened(data[0])) if isinstance(data, list | tuple) and data else None
+    conflicts = {
+        "batch_size": batching.batch_size not in (1, getattr(batches, "batch_size", size)),
+        "drop_last": batching.drop_last and not getattr(batches, "drop_last", False),
+        "num_workers": batching.num_workers not in (0, getattr(data, "num_workers", 0)),
+    }
+    unused = [key for key, is_unused in conflicts.items() if is_unused]
+    if unused:
+        warn(
+            f"{name} is a {type(data).__name__}, whose items are taken as whole batches, so {' and '.join(unused)} "
+            "will not change them. Set that on the loader, or pass a Dataset of single samples."
+        )
+
+
+def _is_dataset(data: Any) -> bool:
+    return isinstance(data, Dataset) or (hasattr(data, "__getitem__") and not isinstance(data, Iterable))
 
 
 def _as_source(data: Any, name: str, batching: Batching) -> tuple[Any, bool]:
-    """Something that yields batches, and whether it is a loader of ours over a whole dataset with indices."""
+    """Something that yields batches, and whether it is a loader of ours over a dataset with indices."""
     size, workers = require_count("batch_size", batching.batch_size), batching.num_workers
     if isinstance(data, IterableDataset):
         return DataLoader(data, batch_size=size, drop_last=batching.drop_last, num_workers=workers), False
-    if isinstance(data, Dataset) or (hasattr(data, "__getitem__") and not isinstance(data, Iterable)):
+    if _is_dataset(data):
         sampler = BatchSampler(data, None, batching.shuffle, size, batching.drop_last)
         return DataLoader(data, batch_sampler=sampler, num_workers=workers), True
     is_arrays = isinstance(data, tuple) and all(isinstance(each, Tensor | np.ndarray) for each in data)
@@ -116,6 +151,19 @@ def _is_plain(source: Any) -> bool:
     return (is_shuffle or type(sampler) is SequenceSampler) and len(sampler) == len(source.dataset)
 
 
+def _as_plain(source: Any) -> DataLoader | None:
+    """A plain loader with the same samples, if there is one."""
+    if _is_plain(source):
+        return source
+    batches = _batch_sampler(source)
+    if not (_iterates_as(batches, BatchSampler) and type(batches.sampler) is SubsetRandomSampler):
+        return None
+    loader = copy.copy(source)
+    loader.dataset = Subset(source.dataset, batches.sampler.indices)
+    loader.batch_sampler = BatchSampler(loader.dataset, None, True, batches.batch_size, batches.drop_last)
+    return loader
+
+
 def _shuffles(batches: BatchSampler) -> bool:
     return batches.shuffle or type(batches.sampler) is RandomSampler
 
@@ -126,73 +174,25 @@ def _planned(source: DataLoader, team: Team, trains: bool, is_keyed: bool = Fals
     shares = Shares(len(source.dataset), given.batch_size, shuffle, given.drop_last, team.rank, team.size, trains)
     loader.batch_sampler = shares
     if is_keyed:
-        loader.dataset, loader.collate_fn = _KeyedBatches(source), operator.itemgetter(0)
-        loader.batch_sampler = _AsOneIndex(shares)
+        make_keyed(loader, shares)
     return Planned(loader, shares, team)
 
 
-class _KeyedBatches:
-    """A dataset whose index is a list of rows, and whose random numbers follow from the first of them."""
-
-    def __init__(self, loader: DataLoader) -> None:
-        self._recipe = Recipe(loader.dataset, loader.collate_fn, True, 1, False)
-
-    def __getitem__(self, rows: Sequence[int]) -> Any:
-        with keyed(key_of("rows", rows[0]), self._recipe.dataset, self._recipe.collate):
-            return self._recipe.at(rows, CPU)
-
-
-class _AsOneIndex:
-    def __init__(self, shares: Shares) -> None:
-        self._shares = shares
-
-    def __iter__(self) -> Any:
-        return ([rows] for rows in self._shares)
-
-
-def _replica_loader(source: Any, replicas: Replicas, team: Team) -> DataLoader:
+def _replica_loader(source: Any, replicas: Replicas, sharing: Sharing, team: Team) -> DataLoader:
     given = _batch_sampler(source)
     if not _iterates_as(given, BatchSampler, DistributedBatchSampler):
         raise TypeError(
             "fit(replicas=...) picks each replica's rows by index, which this train_data does not allow. Pass a "
             "Dataset with __getitem__ and __len__, or a DataLoader over one with a built-in batch sampler."
         )
-    _require_same_dataset(source.dataset, team, "train_data")
+    if sharing.presharded:
+        raise ValueError(
+            "fit(replicas=...) needs the whole of train_data on every rank, so it cannot be presharded. Leave out one."
+        )
+    require_same_dataset(source.dataset, team, sharing)
     sampler = None if _iterates_as(given, DistributedBatchSampler) or _is_plain(source) else given.sampler
     options = {name: getattr(source, name) for name in _LOADER_OPTIONS}
     shuffle = sampler is None and _shuffles(given)
     return replicas.loader(
         source.dataset, given.batch_size, shuffle, given.drop_last, sampler, places=source._place, **options
     )
-
-
-def _fingerprint(dataset: Any) -> tuple[int, int]:
-    """Its length, and a digest of the first and last samples that it holds. Reading one might have side effects."""
-    size, digest = len(dataset), 0
-    while isinstance(dataset, Subset):
-        dataset, digest = dataset.dataset, zlib.crc32(np.asarray(dataset.indices).tobytes(), digest)
-    attributes = dataset.tensors if isinstance(dataset, TensorDataset) else getattr(dataset, "__dict__", {}).values()
-    for column in attributes:
-        is_column = isinstance(column, list | tuple | range) or (
-            isinstance(column, Tensor | np.ndarray) and column.ndim
-        )
-        if is_column and len(column) == len(dataset) > 0:
-            digest = digest_of(flattened([column[0], column[len(column) - 1]]), digest)
-    return size, digest
-
-
-def _differs(dataset: Any, team: Team) -> bool:
-    return team.size > 1 and len(set(team.gathered(_fingerprint(dataset)))) > 1
-
-
-def _require_same_dataset(dataset: Any, team: Team, name: str) -> None:
-    if not _differs(dataset, team):
-        return
-    sizes = team.gathered(len(dataset))
-    cure = (
-        "Give every rank the whole dataset, and call oarlock.seed() before a random split. If each rank has a part of "
-        "its own, pass DataLoader(part, batch_size=...)."
-    )
-    if len(set(sizes)) > 1:
-        raise ValueError(f"Model shares {name} among the ranks, but on them it has {sizes} samples. {cure}")
-    warnings.warn(f"Model shares {name} among the ranks, but they hold different samples. {cure}", stacklevel=2)
