@@ -2,6 +2,7 @@
 
 import collections
 import cProfile
+import csv
 import dataclasses
 import datetime
 import enum
@@ -12,6 +13,7 @@ import operator
 import os
 import random
 import signal
+import string
 import sys
 import threading
 import time
@@ -250,6 +252,95 @@ def scheduler(_):
     return lambda x: x * schedule(), schedule.step
 
 
+@guarded
+def settings_in_a_cache(_):
+    settings = functools.lru_cache(lambda: types.SimpleNamespace(k=1))
+    return lambda x: x * settings().k, setter(settings(), "k")
+
+
+@guarded
+def dict_in_an_unbounded_cache(_):
+    (settings := functools.cache(lambda: {"k": 1}))()
+    return lambda x: x * settings()["k"], lambda: settings().update(k=2)
+
+
+@guarded
+def object_of_a_library(_):
+    pattern = string.Template("1")
+    return lambda x: x * int(pattern.substitute()), setter(pattern, "template", "2")
+
+
+@guarded
+def object_in_a_librarys_module(patch):
+    patch.setattr(ol, "theirs", type("Options", (), {"k": 1})(), raising=False)
+    return lambda x: x * ol.theirs.k, setter(ol.theirs, "k")
+
+
+@guarded
+def attribute_of_an_array(_):
+    array = np.ones(1).view(type("Marked", (np.ndarray,), {"k": 1}))
+    return lambda x: x * array.k, setter(array, "k")
+
+
+@guarded
+def attribute_of_a_decorated_function(_):
+    (decorated := ol.no_grad()(lambda: None)).k = 1
+    return lambda x: x * decorated.k, setter(decorated, "k")
+
+
+@guarded
+def field_matched_by_position(_):
+    kind = dataclasses.make_dataclass("Options", ["depth"])
+    options = kind(1)
+
+    def function(x):
+        match options:
+            case kind(factor):
+                return x * factor
+
+    return function, setter(options, "depth")
+
+
+@guarded
+def level_of_a_logger(_):
+    log = logging.Logger("theirs", 1)
+    return lambda x: x * log.level, lambda: log.setLevel(2)
+
+
+@guarded
+def level_of_a_loggers_parent(_):
+    (log := logging.Logger("theirs")).parent = logging.Logger("parent", 1)
+    return lambda x: x * log.getEffectiveLevel(), lambda: log.parent.setLevel(2)
+
+
+@guarded
+def hidden_builtin(patch):
+    module = module_with("def f(x): return x * abs(1)", patch)
+    return module.f, setter(module, "abs", lambda _: 2)
+
+
+@guarded
+def patch_over_an_inherited_forward(patch):
+    return nn.Sequential(nn.ReLU6()), lambda: patch.setattr(nn.ReLU6, "forward", lambda _, x: x * 2)
+
+
+@guarded
+def getattr_that_is_passed_on(_):
+    options = types.SimpleNamespace(k_0=1)
+    return lambda x: x * functools.reduce(getattr, [f"k_{x.ndim}"], options), setter(options, "k_0")
+
+
+@guarded
+def names_that_cannot_mean_the_rest(_):
+    owner = types.SimpleNamespace(k_0=1, act="relu", batches=iter(()))
+
+    def function(x):
+        x = getattr(F, owner.act)(x) * getattr(owner, "missing", len(owner.act) - 3)
+        return x * getattr(owner, f"k_{x.ndim}") * getattr(owner, "k_" + str(x.ndim))
+
+    return function, setter(owner, "k_0")
+
+
 @pytest.mark.parametrize("case", GUARDED)
 def test_state_is_followed_and_the_function_stays_compiled(case, monkeypatch):
     function, change = case(monkeypatch)
@@ -292,6 +383,90 @@ def test_the_classes_of_arguments_are_followed():
         assert compiled(batch(ol.ones([])), mode).item() == mode.k * batch.k
 
 
+class Mirror(dict):
+    def __init__(self, x):
+        super().__init__(x=x)
+        self.__dict__ = self
+
+
+class Twice(collections.OrderedDict):
+    def __init__(self, x):
+        super().__init__(x=x)
+        self.x = x
+
+
+class Beside(list):
+    def __init__(self, x):
+        self.x = x
+
+
+class Pair(tuple):
+    x = property(operator.itemgetter(0))
+
+    def __new__(cls, x):
+        return super().__new__(cls, (x, 1))
+
+
+class Encoding(collections.UserDict):
+    x = property(operator.itemgetter("x"))
+
+    def __init__(self, x):
+        super().__init__(x=x)
+
+
+Slotted = dataclasses.make_dataclass("Slotted", ["x"], slots=True, frozen=True)
+
+
+@pytest.mark.parametrize("kind", [Mirror, Twice, Beside, Pair, Encoding, Slotted])
+def test_tensors_in_the_attributes_of_arguments_and_results_are_those_of_each_call(kind):
+    compiled = to_static(lambda batch: kind(batch.x * batch.x))
+    for k in (1.0, 2.0, 3.0):
+        result = compiled(kind(x := leaf(k)))
+        assert type(result) is kind and result.x.item() == k * k and ol.grad(result.x, x)[0].item() == 2 * k
+    assert len(compiled.program_cache) == 1
+
+
+def test_arguments_differ_by_all_that_code_can_tell():
+    shown, x = to_static(lambda x, given: (x, repr(given), getattr(given, "x", None))), ol.ones([])
+    for given in [range(0, 1, 5), range(0, 2, 5), {(1,): 0}, {(True,): 0}, Beside(1), Beside(2), np.array(["a"])]:
+        assert shown(x, given)[1:] == (repr(given), getattr(given, "x", None))
+    applied, layer = to_static(lambda x, method: method(x)), nn.ReLU()
+    assert [applied(x, layer.forward).item() for _ in range(2)] == [1, 1] and len(applied.program_cache) == 1
+    (loop := []).append(loop)
+    with pytest.warns(UserWarning, match="contains itself"):
+        assert shown(x, loop)[1] == "[[...]]"
+
+
+def test_a_shape_that_is_stored_on_each_call_does_not_stop_compiling():
+    last = types.SimpleNamespace()
+
+    @to_static
+    def function(x):
+        last.shape, last.pair = x.shape, (x.ndim, x.size)
+        return x
+
+    for shape in [[2]] * 3 + [[3]] * 3:
+        function(ol.ones(shape))
+        assert (last.shape, last.pair) == (shape, (1, *shape))
+    assert len(function.program_cache) == 2
+
+
+def test_a_file_for_writing_stops_compiling_only_when_it_is_written(tmp_path):
+    with open(tmp_path / "log", "w") as file:
+        options, x = {"file": file, "how": None, "batches": None}, ol.ones([])
+        for how in (lambda: file.write("a"), lambda: csv.writer(file).writerow("b")):
+            compiled = to_static(lambda x: (options["how"] and options["how"](), x)[1])
+            options["how"] = None
+            compiled(x)
+            options["how"] = how
+            with pytest.warns(UserWarning, match="uses a file"):
+                compiled(x), compiled(x)
+        options["batches"] = iter(())
+        with pytest.warns(UserWarning, match="iterator in 'batches'"):
+            to_static(lambda x: x * len(options))(x)
+    assert (tmp_path / "log").read_text() == "aab\nb\n"
+
+
 def test_each_thread_has_its_own_locals():
     local, results = threading.local(), []
     compiled, local.k = to_static(lambda x: x * getattr(local, "k", 1)), 2
@@ -305,6 +480,7 @@ def test_each_thread_has_its_own_locals():
     [
         lambda x: x * eval("LEVEL"),
         lambda x: x * sys.modules[__name__].LEVEL,
+        lambda x: x * setter.__globals__["LEVEL"],
         lambda x: x * importlib.import_module(__name__).LEVEL,
         lambda x: x * LEVEL * (psutil._psplatform.cext.getpagesize() > 0),
         lambda x: logging._their_helper[0](x),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import gc
 import re
 import sys
 import types
@@ -15,16 +16,6 @@ from ..core.mode import Unrecordable
 OURS = {"oarlock", "oarlock_comm", "oarlock_launch"}
 # Their code is not searched. What they answer follows from their arguments, unless `_witness` says otherwise.
 LIBRARIES = {*sys.stdlib_module_names, *OURS, "numpy", "numba", "llvmlite", "ml_dtypes", "cupy", "cupyx"}
-
-_BY_NAME = {"getattr", "hasattr", "setattr", "delattr"}
-_BY_ANY_NAME = {"vars", "dir", "__dict__", "__getattribute__", "attrgetter", "methodcaller", "getmembers"}
-_BY_ANY_NAME |= {"asdict", "astuple", "globals"}
-LOOKUPS = _BY_NAME | _BY_ANY_NAME | {"AttributeError"}  # With these, code can tell that an attribute is missing.
-# The instructions after `getattr` in `getattr(a.b, "name")` and `getattr(a.b, "name", default)`.
-_LITERAL_LOOKUP = re.compile(
-    r"LOAD_(FAST|FAST_BORROW|DEREF|GLOBAL):\w+ (LOAD_ATTR:\w+ )*LOAD_CONST:\w+ "
-    r"((PRE)?CALL(_FUNCTION)?:2|LOAD_(CONST|FAST|FAST_BORROW|SMALL_INT):\w+ (PRE)?CALL(_FUNCTION)?:3) "
-)
 
 
 class Unfollowable(Unrecordable):
@@ -89,7 +80,9 @@ def _strings_in(constants: Any) -> Iterator[str]:
 
 def names_in(code: types.CodeType) -> set[str]:
     """Strings count too, for `getattr` and for `format`."""
-    return {name for each in with_nested(code) for name in (*each.co_names, *_strings_in(each.co_consts))}
+    names = {name for each in with_nested(code) for name in (*each.co_names, *_strings_in(each.co_consts))}
+    by_position = any(dis.opmap["MATCH_CLASS"] in each.co_code[::2] for each in with_nested(code))
+    return names | {"__match_args__"} if by_position else names
 
 
 def operands(code: types.CodeType, ending: str) -> set[str]:
@@ -98,18 +91,11 @@ def operands(code: types.CodeType, ending: str) -> set[str]:
     return {each.argval for each in instructions if each.opname.endswith(ending)}
 
 
-def computes_names(code: types.CodeType) -> bool:
-    """Whether it may use an attribute whose name it does not spell out."""
-    for each in with_nested(code):
-        if not _BY_ANY_NAME.isdisjoint(each.co_names):
-            return True
-        instructions = [] if _BY_NAME.isdisjoint(each.co_names) else list(dis.get_instructions(each))
-        words = [f"{instruction.opname}:{instruction.arg} " for instruction in instructions]
-        for at, instruction in enumerate(instructions):
-            is_lookup = instruction.opname.startswith("LOAD_") and str(instruction.argval) in _BY_NAME
-            if is_lookup and not _LITERAL_LOOKUP.match("".join(words[at + 1 : at + 12])):
-                return True
-    return False
+def contents_of(cache: Any) -> tuple[dict[Any, Any], list[object]]:
+    """The table of an `lru_cache`, and its results among other things. It has no way to ask for them."""
+    held = [each for each in gc.get_referents(cache) if each is not vars(cache)]
+    at = max(at for at, each in enumerate(held) if type(each) is dict)  # A bounded one's results come before it.
+    return held[at], [*held[:at], *held[at].values()]
 
 
 def imported_by(function: types.FunctionType) -> Iterator[types.ModuleType]:

@@ -6,12 +6,12 @@ numbered names.
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from operator import is_
 from typing import Any
 
 from ..core.tensor import Tensor
+from ._code import contents_of
 from ._nests import is_same
 from ._survey import UNREAD_BY_CALLS, Survey
 
@@ -69,6 +69,8 @@ class Guards:
                 self._require("len({}) == {}", namespace, len(namespace))
             else:
                 self._require("[*{}] == {}", namespace, list(namespace))
+        for mapping, name in survey.missing:
+            self._require("{} not in {}", name, mapping)
         for container in survey.containers:
             if not container:
                 self._require("not {}", container)
@@ -82,13 +84,14 @@ class Guards:
             self._require("{0}[{1}] is {2} or is_same({0}[{1}], {2})", mapping, key, mapping[key])
         for owner, name in survey.attributes:
             condition = "(now := getattr({0}, {1}, MISSING)) is {2} or is_same(now, {2})"
+            condition = f"{{0}}.{name} is {{2}}" if name in ("__class__", "__code__") else condition
             self._require(condition, owner, name, getattr(owner, name, _MISSING))
         for array in survey.arrays:
             condition = "{0}.shape == {1} and {0}.dtype == {2} and {0}.tobytes() == {3}"
             self._require(condition, array, array.shape, array.dtype, array.tobytes())
         for cache in survey.caches:  # Once it is cleared, its function is asked again.
-            for entries in (each.values() for each in gc.get_referents(cache) if type(each) is dict):
-                self._require("{}({}, {})", _starts_with, entries, list(entries))
+            entries = contents_of(cache)[0].values()
+            self._require("{}({}, {})", _starts_with, entries, list(entries))
 
     def _guard_tensors(self, tensors: Iterable[Tensor]) -> None:
         for tensor in {id(tensor): tensor for tensor in tensors}.values():

@@ -41,8 +41,13 @@ def enable_to_static(enable_to_static_bool: bool) -> None:
     _switch.is_on = enable_to_static_bool
 
 
-def _as_tensor(leaf: object) -> object:
-    return Tensor(leaf) if isinstance(leaf, np.ndarray) else leaf
+def _has_numbers(leaf: object) -> bool:
+    """An array of names or paths stays what it is."""
+    return isinstance(leaf, np.ndarray) and leaf.dtype.kind not in "OSUTMm"
+
+
+def _as_tensor(leaf: Any) -> object:
+    return Tensor(leaf) if _has_numbers(leaf) else leaf
 
 
 class StaticFunction:
@@ -118,8 +123,14 @@ class StaticFunction:
             return self.dygraph_function(*args, **kwargs)
         tensors: list[Tensor] = []
         others: list[object] = []
-        shapes = outline((args, kwargs) if kwargs else args, tensors, others)
-        if others and any(isinstance(other, np.ndarray) for other in others):
+        try:
+            shapes = outline((args, kwargs) if kwargs else args, tensors, others)
+        except RecursionError:
+            self._warn("one of its arguments contains itself.")
+            shapes = None
+        if shapes is None:
+            return self.dygraph_function(*args, **kwargs)
+        if others and any(map(_has_numbers, others)):
             args, kwargs = map_leaves(_as_tensor, (args, kwargs))
             return self(*args, **kwargs)
         repeats = None

@@ -83,7 +83,7 @@ def _record(function: Callable[..., Any], call: Any, inputs: Sequence[Value], wi
     if any(tensor._name is not None for tensor in stand_ins):  # A name is made when it is first asked for.
         raise Unrecordable("it uses the name of an argument, which is not part of the signature.")
     for leaf in leaves(returned):
-        if not isinstance(leaf, (Tensor, *PLAIN)):
+        if not isinstance(leaf, (Tensor, type, *PLAIN)):
             raise Unrecordable(f"it returns a {type(leaf).__name__}. Return tensors in lists, tuples or dicts.")
     if any(recorder.owner_of(value) in recorder.written.values() for value in outputs):
         raise Unrecordable("it returns a buffer that it has changed.")
@@ -165,4 +165,4 @@ def trace(
             awake.add(id(error.code))
         else:
             recorded = _with_constants(recorded)
-            return recorded, Guards(survey, recorded.captured, [*distinct.values()], others, witness.silent_logs)
+            return recorded, Guards(survey, recorded.captured, [*distinct.values()], others, witness.alarms)

@@ -30,10 +30,11 @@ _ACTIONS = {
     "_random": "draws Python's random numbers",
     "_thread.start_new_thread": "starts a thread",
     "_thread.start_joinable_thread": "starts a thread",
-    **dict.fromkeys(("io", "_io"), "uses a file"),
+    **dict.fromkeys(("io", "_io", "_csv", "_pickle.dump", "numpy.tofile"), "uses a file"),
     **dict.fromkeys(("datetime.now", "datetime.utcnow", "datetime.today"), "reads the clock"),
 }
 _EVALUATORS = {"builtins.eval", "builtins.exec", "builtins.__import__"}
+_SCOPES = {"f_globals", "f_locals", "__globals__"}
 _UNWATCHED = {"importlib", "_frozen_importlib", "warnings", "_py_warnings", "numba"}  # With all that they call.
 # What a tensor without values cannot say of the one that it stands for.
 _OF_REAL_TENSORS = ("is_leaf", "grad_fn", "inplace_version", "strides")
@@ -95,7 +96,7 @@ class Witness:
     """`surveyed` has the ids of the code that may run. With None any may, for a graph that is never to go stale."""
 
     def __init__(self, surveyed: Collection[int] | None) -> None:
-        self.silent_logs: list[Callable[[], bool]] = []  # Each says whether a message would now be written.
+        self.alarms: list[Callable[[], bool]] = []  # Each says whether a logger would now answer otherwise.
         self._surveyed = surveyed
         self._unwatched: FrameType | None = None
         self._of_real_tensors = {id(_code_of(vars(Tensor).get(name))): name for name in _OF_REAL_TENSORS}
@@ -148,6 +149,8 @@ class Witness:
         if self._surveyed is None or id(code) in self._surveyed:
             if "modules" in code.co_names and "sys" in code.co_names:
                 self._doubt(Unfollowable, frame, "looks into sys.modules. Import the module outside the function.")
+            if not _SCOPES.isdisjoint(code.co_names):
+                self._doubt(Unfollowable, frame, "looks into the variables of other code.")
             return
         arguments = set(map(id, _arguments(frame)))
         if id(frame.f_back) in arguments:  # A signal's handler.
@@ -167,7 +170,11 @@ class Witness:
             is_written = functools.partial(frame.f_locals["self"].isEnabledFor, frame.f_locals["level"])
             if is_written():
                 self._refuse(frame, "writes to a log")
-            self.silent_logs.append(is_written)
+            self.alarms.append(is_written)
+        elif frame.f_code is logging.Logger.getEffectiveLevel.__code__:
+            self._unwatched = frame
+            level = (logger := frame.f_locals["self"]).getEffectiveLevel()
+            self.alarms.append(lambda: logger.getEffectiveLevel() != level)
         elif frame.f_code is logging.basicConfig.__code__:
             raise _Stop(SideEffect("it sets up logging, which a graph cannot do."))
 
