@@ -100,6 +100,15 @@ def test_a_function_is_saved_by_its_last_call_and_a_loaded_model_saved_again(tmp
         loaded(np.ones((1, 3), "float32"))
 
 
+def test_inputs_in_a_dict_go_by_their_keys(tmp_path):
+    spec, one, five = InputSpec([]), ol.ones([]), ol.full([], 5.0)
+    ol.jit.save(lambda x, batch: x * batch["a"] - batch["b"], tmp_path / "model", [spec, {"a": spec, "b": spec}])
+    loaded = ol.jit.load(tmp_path / "model")
+    assert loaded(five, {"b": one, "a": five}).item() == loaded(five, five, one).item() == 24
+    with pytest.raises(TypeError, match="under the keys"):
+        loaded(five, {"a": five, "c": one})
+
+
 def test_a_tensors_size_is_saved_as_a_plain_number(tmp_path):
     layer, x = nn.PReLU(3), ol.to_tensor(normal(4, 3))
     ol.jit.save(lambda x: layer(x) / x.size, tmp_path / "model", [InputSpec([None, 3])])

@@ -5,7 +5,7 @@ A release that renames an op or changes its attributes raises VERSION, and trans
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..core.dtypes import as_dtype
@@ -30,6 +30,7 @@ class Stored(NamedTuple):
     written: list[int]
     results: Any
     conditions: dict[Condition, str]
+    homes: list[tuple[str, ...]]  # For each of the caller's tensors, the keys of the dicts that it lay in.
 
 
 def _encode_nest(nest: Any) -> Any:
@@ -58,8 +59,8 @@ def _described(value: Value) -> dict[str, Any]:
     return {"shape": encode(value.shape), "dtype": value.dtype.name}
 
 
-def write_program(trace: Trace, keys: Mapping[Value, str]) -> dict[str, Any]:
-    """`keys` has the name in the weights' file of each captured tensor and constant."""
+def write_program(trace: Trace, keys: Mapping[Value, str], homes: Sequence[tuple[str, ...]]) -> dict[str, Any]:
+    """`keys` has the name in the weights' file of each captured tensor and constant. For `homes`, see Stored."""
     graph, count = trace.graph, len(trace.graph.inputs) - len(trace.captured)
     order = [*graph.inputs, *graph.constants, *(value for call in graph.calls for value in call.outputs)]
     number = {value: index for index, value in enumerate(order)}
@@ -77,7 +78,10 @@ def write_program(trace: Trace, keys: Mapping[Value, str]) -> dict[str, Any]:
     ends = [number[value] for value in graph.outputs]
     first_write = len(ends) - len(trace.written)
     return {
-        "inputs": [{"name": value.name} | _described(value) for value in graph.inputs[:count]],
+        "inputs": [
+            {"name": value.name} | _described(value) | ({"keys": list(home)} if home else {})
+            for value, home in zip(graph.inputs[:count], homes, strict=True)
+        ],
         "weights": [keys[value] for value in (*graph.inputs[count:], *graph.constants)],
         "calls": calls,
         "outputs": ends[:first_write],
@@ -127,4 +131,5 @@ def read_program(data: Any, weights: Mapping[str, Tensor]) -> Stored:
     }
     require(all(condition.relation in RELATIONS for condition in conditions), "a condition has an unknown relation")
     written = [target for target, _ in data["writes"]]
-    return Stored(Graph(inputs, {}, calls, outputs), list(data["weights"]), written, results, conditions)
+    homes = [tuple(map(str, each.get("keys", ()))) for each in data["inputs"]]
+    return Stored(Graph(inputs, {}, calls, outputs), list(data["weights"]), written, results, conditions, homes)

@@ -25,7 +25,7 @@ from ..static._run_program import OpenPlan
 from ._attributes import require
 from ._checks import verify
 from ._format import FORMAT, VERSION, Stored, read_program
-from ._nests import leaves
+from ._nests import keyed_leaves
 from ._trace import filled
 
 # What Python raises when a part of a file is not of the type or the size that its position calls for.
@@ -65,6 +65,16 @@ class _VerifiedPlan(OpenPlan):
         for position, new in zip(self.written, outputs[count:], strict=True):
             inputs[position].set_value(new)
         return outputs[:count]
+
+
+def _in_saved_order(given: list[tuple[tuple[str, ...], Any]], homes: Sequence[tuple[str, ...]]) -> list[Any]:
+    """Tensors that were saved in dicts and are given in dicts go by their keys."""
+    wanted = homes[: len(given)]
+    if not (any(homes) and any(keys for keys, _ in given)):
+        return [leaf for _, leaf in given]
+    if sorted(keys for keys, _ in given) != sorted(wanted):
+        raise TypeError(f"This model takes tensors under the keys {homes}, but got {[keys for keys, _ in given]}.")
+    return [given.pop([keys for keys, _ in given].index(home))[1] for home in wanted]
 
 
 class TranslatedLayer(Layer):
@@ -119,7 +129,7 @@ class TranslatedLayer(Layer):
         """Takes the saved inputs in their order, nested or not, or by name."""
         stored, plan = self._program()
         names = [value.name for value in stored.graph.inputs[: len(stored.graph.inputs) - len(stored.keys)]]
-        given = [leaf for leaf in leaves(inputs) if leaf is not None]
+        given = _in_saved_order([pair for pair in keyed_leaves(inputs) if pair[1] is not None], stored.homes)
         if len(given) > len(names) or set(named) != set(names[len(given) :]):
             raise TypeError(f"This model takes the tensors {names}, but got {len(given)} and {sorted(named)} by name.")
         given += [named[name] for name in names[len(given) :]]

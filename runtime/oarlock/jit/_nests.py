@@ -91,6 +91,18 @@ def leaves(value: Any) -> list[Any]:
     return found
 
 
+def keyed_leaves(value: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Each with the keys of the dicts that it lies in."""
+    if isinstance(value, dict | UserDict):
+        for key, item in value.items():
+            yield from keyed_leaves(item, (*keys, str(key)))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from keyed_leaves(item, keys)
+    else:
+        yield from ((keys, leaf) for leaf in leaves(value))
+
+
 def comparable(value: Any) -> Any:
     """Equal only for plain values that code cannot tell apart, as it can 1, 1.0 and True, or 0.0 and -0.0."""
     kind = type(value)

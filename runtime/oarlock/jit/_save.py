@@ -25,7 +25,7 @@ from ..nn._parameter import Parameter
 from ..static._input_spec import InputSpec
 from ._format import FORMAT, VERSION, read_program, write_program
 from ._load import TranslatedLayer, file_names
-from ._nests import leaves, map_leaves
+from ._nests import keyed_leaves, leaves, map_leaves
 from ._specs import as_specs
 from ._static_function import StaticFunction
 from ._trace import Trace, trace
@@ -113,6 +113,7 @@ def _describe(model: Any, input_spec: Sequence[Any] | None) -> tuple[dict[str, A
         tensors[key] = tensor
         return key
 
+    homes = [keys for keys, leaf in keyed_leaves([call[0], *call[1].values()]) if isinstance(leaf, InputSpec)]
     programs = {}
     for name in ("eval", "train") if layer is not None else ("eval",):
         with _in_mode(layer, name == "train"):
@@ -126,7 +127,7 @@ def _describe(model: Any, input_spec: Sequence[Any] | None) -> tuple[dict[str, A
         graph = traced.graph
         held = [*zip(graph.inputs[::-1], traced.captured[::-1], strict=False)]
         held += [(value, wrap(array)) for value, array in graph.constants.items()]
-        programs[name] = write_program(traced, {value: key_of(tensor) for value, tensor in held})
+        programs[name] = write_program(traced, {value: key_of(tensor) for value, tensor in held}, homes)
     if programs.get("train") == programs["eval"]:
         del programs["train"]
     return programs, tensors

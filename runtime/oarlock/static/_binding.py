@@ -103,7 +103,7 @@ def _check(call: Call, recorded: Sequence[Value], lengths: Lengths) -> None:
     context = f"The program cannot run where {_listed(lengths)}" if lengths else "The program cannot run"
     try:
         inferred = call.op.result_specs([value.spec for value in call.inputs], dict(call.attrs))
-    except (ValueError, IndexError) as error:
+    except (ValueError, IndexError, TypeError) as error:
         raise ValueError(f"{context}. {error}") from None
     for spec, value, old in zip(
         inferred if type(inferred) is list else [inferred], call.outputs, recorded, strict=True
