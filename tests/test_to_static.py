@@ -149,9 +149,18 @@ def test_values_that_never_settle_stop_the_compiling():
     compiled, net = to_static(lambda x, k: x * k), to_static(Scaled())
     with pytest.warns(UserWarning, match="new shapes or Python arguments"):
         assert [compiled(ol.ones([]), k).item() for k in range(20)] == list(range(20))
-    with pytest.warns(UserWarning, match="change from call to call"):
+    with pytest.warns(UserWarning, match="such as 'scale', change from call to call"):
         for net.scale in range(10):
             assert_close(net(ol.ones([3])), net.forward.dygraph_function(ol.ones([3])))
+
+
+@pytest.mark.parametrize("how", [lambda x, k: x * k, lambda x, k: x * (k if k == 9 else x.item() * k)])
+def test_a_function_is_compiled_once_its_warm_up_is_over(how):
+    options, x = types.SimpleNamespace(), ol.ones([])
+    compiled = to_static(lambda x: how(x, options.k) + 100 * ol.in_dynamic_mode())
+    with pytest.warns(UserWarning, match="eagerly"):
+        results = [compiled(x).item() for options.k in [*range(9), *[9] * 60]]
+    assert results[9] == 109 and results[-2:] == [9, 9]
 
 
 class Doubling(ol.autograd.PyLayer):

@@ -38,6 +38,7 @@ class Guards:
         alarms: Iterable[Callable[[], bool]],
     ) -> None:
         self._others = others  # Signatures have their ids, which must not pass to other objects.
+        self._items = [(mapping, key, mapping[key]) for mapping, key in survey.items]
         self._scope: dict[str, Any] = {"is_same": is_same, "has_members": _has_members, "MISSING": _MISSING}
         self._names: dict[int, str] = {}
         self._conditions: dict[str, None] = {}
@@ -52,6 +53,10 @@ class Guards:
         self._scope["GONE"] = LookupError, ReferenceError, ValueError
         exec(compile(text, "<guards>", "exec"), self._scope)
         self.hold: Callable[[Sequence[Tensor]], bool] = self._scope.pop("hold")
+
+    def changed_name(self) -> object:
+        """That of a value which is no longer the same, if it has one."""
+        return next((key for owner, key, old in self._items if key in owner and not is_same(old, owner[key])), None)
 
     def _require(self, condition: str, *operands: object) -> None:
         names = [self._names.setdefault(id(operand), f"g{len(self._names)}") for operand in operands]
@@ -80,8 +85,8 @@ class Guards:
                 self._require("has_members({}, {})", container, list(container))
 
     def _guard_values(self, survey: Survey) -> None:
-        for mapping, key in survey.items:
-            self._require("{0}[{1}] is {2} or is_same({0}[{1}], {2})", mapping, key, mapping[key])
+        for item in self._items:
+            self._require("{0}[{1}] is {2} or is_same({0}[{1}], {2})", *item)
         for owner, name in survey.attributes:
             condition = "(now := getattr({0}, {1}, MISSING)) is {2} or is_same(now, {2})"
             condition = f"{{0}}.{name} is {{2}}" if name in ("__class__", "__code__") else condition

@@ -31,6 +31,8 @@ from ._witness import SideEffect
 
 # Compiling costs far more than a call, so it stops for a function whose traces are not used again.
 _MOST_MISSES, _MOST_NEW_SIGNATURES = 8, 16
+# What was in the way may pass, as a warm-up does. So it tries again, after ever more eager calls in a row.
+_RETRIES = {4**power for power in range(3, 16)}
 _switch = types.SimpleNamespace(is_on=True)
 
 
@@ -162,15 +164,17 @@ class StaticFunction:
 
     def _trace(self, entry: Entry, args: Any, kwargs: Any, tensors: list[Tensor], settings: Hashable) -> Any:
         """A new trace, or the error that prevented one, or None if there is to be none now."""
-        if entry.is_eager:
+        self._new_signatures += not entry.misses
+        entry.misses += 1
+        if entry.is_eager and entry.misses not in _RETRIES:
             return None
         arguments = named_arguments(self.dygraph_function, args, kwargs) if _has_signature(self) else []
         pairs = zip(self._specs or (), arguments, strict=False)
         specs = {id(x): spec for given, (name, value) in pairs for spec, x in described(given, value, name)}
-        self._new_signatures += not entry.misses
-        entry.misses += 1
-        if entry.misses > _MOST_MISSES:
-            self._warn("the Python values that it reads change from call to call. Pass those as tensors.")
+        if entry.misses > _MOST_MISSES and entry.misses not in _RETRIES:
+            name = entry.variants[0]._guards.changed_name() if entry.variants and not self._has_warned else None
+            example = "" if name is None else f", such as {name!r},"
+            self._warn(f"the Python values that it can read{example} change from call to call. Pass those as tensors.")
             return None
         if entry.misses == 1 and self._new_signatures > _MOST_NEW_SIGNATURES:
             self._warn("each call has new shapes or Python arguments. A call that is repeated will be compiled.")
@@ -189,6 +193,7 @@ class StaticFunction:
         open_call = map_leaves(lambda leaf: repr(specs[id(leaf)]) if id(leaf) in specs else leaf, (args, kwargs))
         plan = Plan(recorded.graph, recorded.written, tracked, saves=self._training)
         signature = outline(open_call, [], []), settings
+        entry.is_eager = False
         entry.add(traced := Traced(recorded, guards, plan, signature, as_specs([args, kwargs])))
         return traced
 
