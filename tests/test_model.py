@@ -194,6 +194,27 @@ def test_a_path_that_cannot_be_written_is_refused_before_the_first_step(tmp_path
             prepared().fit(samples(4), verbose=0, **options)
 
 
+def test_a_plateau_schedule_without_evaluations_is_told():
+    with pytest.warns(UserWarning, match="ReduceOnPlateau does nothing without eval_data"):
+        prepared(rate=ol.optimizer.lr.ReduceOnPlateau(0.1)).fit(samples(2), verbose=0)
+
+
+def test_save_dir_is_served_beside_a_callback_for_another_folder(tmp_path):
+    saver = callbacks.ModelCheckpoint(1, tmp_path / "a")
+    prepared().fit(samples(2), verbose=0, save_dir=tmp_path / "b", callbacks=saver)
+    assert sorted(os.listdir(tmp_path / "a")) == sorted(os.listdir(tmp_path / "b")) != []
+
+
+@pytest.mark.parametrize("replicas", [None, 2])
+def test_an_interrupted_fit_leaves_no_gradients_to_the_next(replicas):
+    model, fresh = prepared(), prepared()
+    with pytest.raises(Crash):
+        model.fit(samples(8), verbose=0, accumulate_grad_batches=3, callbacks=Mishap(2, crash), replicas=replicas)
+    for each in (model, fresh):
+        each.fit(samples(8), verbose=0, replicas=replicas)
+    assert digest(model) == digest(fresh)
+
+
 def test_outputs_in_a_dict_are_stacked_by_key():
     class Heads(nn.Layer):
         def forward(self, x):
@@ -297,6 +318,14 @@ def test_another_runs_folder_is_refused_with_a_cure_that_fit_has(tmp_path):
         with pytest.raises(ValueError, match=f"{cause}.* a new checkpoint_dir") as caught:
             model.fit(samples(4), verbose=0, replicas=replicas, checkpoint_dir=tmp_path / name)
         assert "strict" not in str(caught.value)
+
+
+def test_state_that_could_not_be_restored_is_refused_at_the_start(tmp_path):
+    half = {"state_dict": lambda _: {"best": 1}}
+    callback, metric = type("Half", (callbacks.Callback,), half)(), type("Half", (Census,), half)()
+    for model, listed in [(prepared(), [callback]), (prepared(metrics=metric), [])]:
+        with pytest.raises(TypeError, match="Half has state_dict but no set_state_dict"):
+            model.fit(samples(2), verbose=0, callbacks=listed, checkpoint_dir=tmp_path)
 
 
 def test_an_epoch_of_other_data_starts_again(tmp_path):

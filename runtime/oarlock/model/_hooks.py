@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import collections
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..callbacks import Callback, EarlyStopping, LRScheduler, ModelCheckpoint, ProgBarLogger
+from oarlock_comm.callers import warn
+
+from ..callbacks import Callback, EarlyStopping, LRScheduler, ModelCheckpoint, ProgBarLogger, ReduceLROnPlateau
+from ..metric import Metric
+from ..optimizer.lr import ReduceOnPlateau
 from ._fields import as_list
 
 
@@ -24,8 +29,34 @@ def with_routines(callbacks: list[Callback], save_dir: Any, save_freq: int) -> l
     for callback in callbacks:
         if isinstance(callback, EarlyStopping) and save_dir is not None:
             callback.save_dir = save_dir
-    routines = [ModelCheckpoint(save_freq, save_dir), LRScheduler()]
-    return callbacks + [routine for routine in routines if not any(isinstance(c, type(routine)) for c in callbacks)]
+    saving, stepping = ModelCheckpoint(save_freq, save_dir), LRScheduler()
+    folders = [each.save_dir for each in callbacks if isinstance(each, ModelCheckpoint)]
+    saves = any(not save_dir or (folder and os.path.abspath(folder) == os.path.abspath(save_dir)) for folder in folders)
+    steps = any(isinstance(each, LRScheduler) for each in callbacks)
+    return callbacks + [routine for routine, is_there in [(saving, saves), (stepping, steps)] if not is_there]
+
+
+def warn_of_idlers(callbacks: list[Callback], optimizer: Any) -> None:
+    """For a `fit` without evaluations. A callback of the user's may step the schedule by itself."""
+    idlers: list[object] = [each for each in callbacks if isinstance(each, EarlyStopping | ReduceLROnPlateau)]
+    schedule = getattr(optimizer, "_learning_rate", None)
+    if isinstance(schedule, ReduceOnPlateau) and all(
+        type(each).__module__.startswith("oarlock.") for each in callbacks
+    ):
+        idlers.append(schedule)
+    for idler in idlers:
+        warn(f"{type(idler).__name__} does nothing without eval_data.")
+
+
+def require_resumable(callbacks: list[Callback], metrics: list[Metric]) -> None:
+    """Or the lack would show only once the run has been stopped, if at all."""
+    for holder in (*callbacks, *metrics):
+        own = {name for kind in type(holder).__mro__ if kind is not Callback for name in vars(kind)}
+        if "state_dict" in own and "set_state_dict" not in own:
+            raise TypeError(
+                f"{type(holder).__name__} has state_dict but no set_state_dict, so a resumed run would lose its state. "
+                "Define that too."
+            )
 
 
 class Hooks:

@@ -27,6 +27,7 @@ class Learner:
         self.averages = True
         self.fresh: list[int] | None = None  # If the batch has padding, its other rows.
         self._trainee: Layer | None = None
+        self._was_interrupted = False
         self._is_shared = get_world_size() == 1 or isinstance(network, DataParallel)
 
     @property
@@ -82,7 +83,11 @@ class Learner:
             self._trainee = self.replicas = Replicas(self.network, replicas)
             self._is_shared = True
         try:
+            if self._was_interrupted:  # The last `fit` may have left the gradients of half a step.
+                self.optimizer.clear_grad()
+            self._was_interrupted = True
             yield
+            self._was_interrupted = False
         finally:
             self.weight, self.averages, self.fresh = None, True, None
             if self.replicas is not None:

@@ -8,11 +8,9 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from oarlock_comm.callers import warn
-
 from .. import amp, jit
 from ..autograd import no_grad
-from ..callbacks import Callback, EarlyStopping, ReduceLROnPlateau
+from ..callbacks import Callback
 from ..collectives import world
 from ..core.mode import in_dynamic_mode
 from ..core.nested import map_tensors
@@ -27,7 +25,7 @@ from ..optimizer import Optimizer
 from . import _reading, _weights
 from ._fields import as_list, as_tensors, rows_of, stacked
 from ._fit import Course, Fit, describe
-from ._hooks import Hooks, with_progress, with_routines
+from ._hooks import Hooks, require_resumable, warn_of_idlers, with_progress, with_routines
 from ._inputs import Inputs, Specs
 from ._learner import Learner
 from ._parts import Sharing
@@ -159,9 +157,10 @@ class Model:
             require_count("accumulate_grad_batches", accumulate_grad_batches),
         )
         listed = with_routines(with_progress(callbacks, log_freq, verbose), save_dir, save_freq)
-        for callback in listed if eval_data is None else ():
-            if isinstance(callback, EarlyStopping | ReduceLROnPlateau):
-                warn(f"{type(callback).__name__} does nothing without eval_data.")
+        if eval_data is None:
+            warn_of_idlers(listed, self._optimizer)
+        if checkpoint_dir is not None:
+            require_resumable(listed, self._metrics)
 
         with contextlib.ExitStack() as stack:
             team, learner = stack.enter_context(self._running("Model.fit")), self._learner

@@ -58,15 +58,15 @@ def has_own_part(loader: DataLoader, team: Team, sharing: Sharing) -> bool:
 def require_same_dataset(dataset: Any, team: Team, sharing: Sharing) -> None:
     if not holds_other_samples(dataset, team):
         return
-    sizes, start = team.gathered(len(dataset)), f"Model shares {sharing.name} among the ranks, but"
+    sizes = team.gathered(len(dataset))
     cure = (
         "Give every rank the whole dataset, and call oarlock.seed() before a random split. If each rank has a part of "
         "its own, pass presharded=True."
     )
     if len(set(sizes)) > 1:
-        raise ValueError(f"{start} on them it has {sizes} samples. {cure}")
+        raise ValueError(f"Model shares {sharing.name} among the ranks, but on them it has {sizes} samples. {cure}")
     if sharing.presharded is None:
-        warn(f"{start} they hold different samples. {cure}")
+        warn(f"Model shares {sharing.name} among the ranks, but they hold different samples. {cure}")
 
 
 def holds_other_samples(dataset: Any, team: Team) -> bool:
