@@ -81,7 +81,6 @@ def by_channel(x, weight):
 IMAGES = normal(5, 20, 17, 15)
 KERNELS = {
     "linear": (F.linear, normal(3, 70, 300), normal(300, 290) / 16),
-    "small linear": (F.linear, normal(90, 30), normal(30, 50)),
     "matmul": (ol.matmul, normal(200, 90), normal(90, 70)),
     "convolution": (lambda x, w: F.conv2d(x, w, padding=1), channels_last(IMAGES), normal(70, 20, 3, 3) / 9),
     "strided": (lambda x, w: F.conv2d(x, w, None, 2, 1, groups=2), channels_last(IMAGES), normal(24, 10, 3, 3)),

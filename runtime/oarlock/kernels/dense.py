@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 from numpy import ascontiguousarray, empty
 
-from oarlock_comm.jit import compiled, inlined
+from oarlock_comm.jit import inlined
 
 from . import gemm, memory
-from .epilogues import Epilogue, finish
+from .direct import axes_of, dense_size, direct, new_array, none, reference
+from .epilogues import Epilogue
 from .native import address, data_of, on_stack, start_of
 from .packing import pack
 from .simd import convert, lanes, load, spread, store
@@ -26,9 +27,9 @@ _FLOAT32 = np.dtype("float32")
 _SMALL_WEIGHT, _SMALL_BATCH = 1 << 13, 128
 _STRIP = 64  # Columns that a task sums.
 _BLOCK = 32  # Rows summed in float32. Their sums are added in float64, so that the error does not grow with the batch.
-_NO_VECTOR, _ZERO = np.empty(0, _FLOAT32), np.float32(0)
+_ZERO = np.float32(0)
 
-_one_weight = on_stack(_SMALL_WEIGHT)
+_one_weight, _one_shape = on_stack(_SMALL_WEIGHT), on_stack(64)  # NumPy allows no more axes.
 
 
 @inlined
@@ -55,31 +56,80 @@ def sum_rows(matrix: np.ndarray, totals: np.ndarray) -> None:
     _sum_rows(-(-len(totals) // _STRIP), matrix.size, matrix, totals)
 
 
-@compiled()
-def _small_forward(rows: int, inputs: int, outputs: int, x: int, weight: int, bias: int, y: int, job: int) -> bool:
+@inlined
+def _small_forward(rows: int, inputs: int, outputs: int, x: int, weight: int, bias: int, y: int) -> bool:
     """Arrays come as ids, or as 0 if there is none."""
     operands = (data_of(x, _ZERO), inputs, 1), (data_of(weight, _ZERO), outputs), (data_of(y, _ZERO), outputs)
     addend = address(data_of(bias, _ZERO)) if bias else 0
     multiply((rows, outputs, inputs), *operands, addend)
-    finish(job, outputs, 0, 0, rows, outputs)
     return True
 
 
-@compiled()
+@inlined
 def _small_backward(
-    rows: int, inputs: int, outputs: int, dy: int, x: int, weight: int, dx: int, dweight: int, dbias: int, job: int
+    rows: int, inputs: int, outputs: int, dy: int, x: int, weight: int, dx: int, dweight: int, dbias: int
 ) -> bool:
     pull, flipped = data_of(dy, _ZERO), _one_weight(_ZERO)
     if dx:
         pack((outputs, inputs), (data_of(weight, _ZERO), 1, outputs), (flipped, inputs))
         multiply((rows, inputs, outputs), (pull, outputs, 1), (flipped, inputs), (data_of(dx, _ZERO), inputs), 0)
-        finish(job, inputs, 0, 0, rows, inputs)
     if dweight:
         target = (data_of(dweight, _ZERO), outputs)
         multiply((inputs, outputs, rows), (data_of(x, _ZERO), 1, inputs), (pull, outputs), target, 0)
     if dbias:
         _sum_columns(pull, rows, outputs, 0, outputs, data_of(dbias, _ZERO))
     return True
+
+
+@inlined
+def _as_matrix(array: int) -> tuple[int, int]:
+    """The rows and the last length of a dense float32 array with axes, or else zeros."""
+    size = dense_size(array)
+    if size:
+        ndim, shape = axes_of(array)
+        if ndim:
+            return size // shape[ndim - 1], shape[ndim - 1]
+    return 0, 0
+
+
+@inlined
+def _with_last_length(array: int, length: int) -> int:
+    (ndim, shape), lengths = axes_of(array), _one_shape(0)
+    lengths[ndim - 1] = length
+    for axis in range(ndim - 1):
+        lengths[axis] = shape[axis]
+    return new_array(ndim, lengths)
+
+
+@direct
+def _small_linear(x: int, weight: int, bias: int) -> int:
+    """None unless the layer is small, and its arrays are dense and fit each other."""
+    (rows, inputs), (terms, outputs), addend = _as_matrix(x), _as_matrix(weight), bias * (bias != none())
+    if not 0 < rows <= _SMALL_BATCH or terms != inputs or axes_of(weight)[0] != 2:
+        return reference(none())
+    if addend and (dense_size(bias) != outputs or axes_of(bias)[0] != 1):
+        return reference(none())
+    y = _with_last_length(x, outputs)
+    if y:
+        _small_forward(rows, inputs, outputs, x, weight, addend, y)
+    return y
+
+
+@direct
+def _small_gradients(dy: int, x: int, weight: int, dweight: int, dbias: int) -> int:
+    """The input's gradient, or without `weight` just `dy`. None as for `_small_linear`."""
+    (rows, outputs), nothing = _as_matrix(dy), none()
+    inputs = dense_size(dweight if weight == nothing else weight) // max(outputs, 1)
+    fits = 0 < rows <= _SMALL_BATCH and inputs * outputs <= _SMALL_WEIGHT
+    for array, size in ((x, rows * inputs), (weight, inputs * outputs), (dweight, inputs * outputs), (dbias, outputs)):
+        fits &= array == nothing or 0 < size == dense_size(array)
+    if not fits:
+        return reference(nothing)
+    result = reference(dy) if weight == nothing else _with_last_length(dy, inputs)
+    if result:
+        dx, dweight, dbias = result * (weight != nothing), dweight * (dweight != nothing), dbias * (dbias != nothing)
+        _small_backward(rows, inputs, outputs, dy, x, weight, dx, dweight, dbias)
+    return result
 
 
 def _small_sizes(x: Any, weight: Any, bias: Any, y: Any) -> tuple[int, int, int] | None:
@@ -95,13 +145,13 @@ def _small_sizes(x: Any, weight: Any, bias: Any, y: Any) -> tuple[int, int, int]
 
 def _forward_instruction(y: Any, x: Any, weight: Any, bias: Any = None) -> Instruction | None:
     sizes = _small_sizes(x, weight, bias, y)
-    return Instruction(_small_forward, (*sizes, x, weight, bias, y, 0)) if sizes else None
+    return Instruction(_small_forward, (*sizes, x, weight, bias, y)) if sizes else None
 
 
 def _backward_instruction(gradients: Sequence[Any], dy: Any, x: Any, weight: Any) -> Instruction | None:
     dx, dweight, dbias = (*gradients, None)[:3]
     sizes = _small_sizes(x or dx, weight or dweight, dbias, dy)
-    return Instruction(_small_backward, (*sizes, dy, x, weight, dx, dweight, dbias, 0)) if sizes else None
+    return Instruction(_small_backward, (*sizes, dy, x, weight, dx, dweight, dbias)) if sizes else None
 
 
 def _is_served(array: np.ndarray) -> bool:
@@ -113,24 +163,28 @@ def _rows(array: np.ndarray) -> np.ndarray:
     return array if array.ndim == 2 else array.reshape(-1, array.shape[-1])
 
 
+def _dense(*arrays: np.ndarray | None) -> list[np.ndarray | None]:
+    return [None if array is None else ascontiguousarray(array) for array in arrays]
+
+
 @on_tape(_forward_instruction)
 def linear(
-    x: np.ndarray, weight: np.ndarray, bias: np.ndarray = _NO_VECTOR, *, epilogue: Epilogue | None = None
+    x: np.ndarray, weight: np.ndarray, bias: np.ndarray | None = None, *, epilogue: Epilogue | None = None
 ) -> np.ndarray | None:
-    shape, (inputs, outputs) = x.shape, weight.shape
-    if not (x.dtype == weight.dtype == bias.dtype == _FLOAT32 and shape and shape[-1] == inputs > 0):
+    if weight.dtype != _FLOAT32:
         return None
-    rows, addend = x.size // inputs, ascontiguousarray(bias)
-    if not (rows and outputs and (bias is _NO_VECTOR or bias.shape == (outputs,))):
-        return None
-    if inputs * outputs <= _SMALL_WEIGHT and rows <= _SMALL_BATCH:
-        y, x, weight = empty(shape[:-1] + (outputs,), _FLOAT32), ascontiguousarray(x), ascontiguousarray(weight)  # noqa: RUF005
-        job = epilogue.over(_rows(y), outputs) if epilogue else 0
-        _small_forward(rows, inputs, outputs, id(x), id(weight), 0 if bias is _NO_VECTOR else id(addend), id(y), job)
+    if weight.size <= _SMALL_WEIGHT and (y := _small_linear(x, weight, bias)) is not None:
         return y
+    shape, (inputs, outputs) = x.shape, weight.shape
+    if not (x.dtype == _FLOAT32 and x.size and outputs and shape and shape[-1] == inputs):
+        return None
+    if bias is not None and not (bias.dtype == _FLOAT32 and bias.shape == (outputs,)):
+        return None
+    if weight.size <= _SMALL_WEIGHT and x.size <= _SMALL_BATCH * inputs:
+        return _small_linear(*_dense(x, weight, bias))
     if not (x.flags.aligned and weight.flags.aligned):
         return None
-    y = gemm.product(_rows(x), weight, addend, epilogue=epilogue)
+    y = gemm.product(_rows(x), weight, _dense(bias)[0], epilogue=epilogue)
     return y if len(shape) == 2 else y.reshape(*shape[:-1], outputs)
 
 
@@ -145,36 +199,26 @@ def linear_gradients(
     epilogue: Epilogue | None = None,
 ) -> tuple[Any, Any, Any] | None:
     """`x` is None unless the weight's gradient is wanted, and the reverse."""
-    shape, dx, dweight, dbias = dy.shape, None, None, None
-    if dy.dtype != _FLOAT32 or not dy.size:
+    if dy.dtype != _FLOAT32:
         return None
-    pull, inputs, outputs = ascontiguousarray(dy), 0, shape[-1]
-    if wanted[0]:
-        if weight.dtype != _FLOAT32 or not (inputs := len(weight)):
-            return None
-    else:
-        weight = None
-    if wanted[1]:
-        if x.dtype != _FLOAT32 or not (inputs := x.shape[-1]):
-            return None
-        dweight = memory.empty((inputs, outputs), _FLOAT32) if into[1] is None else into[1]
-    else:
+    weight, dweight, dbias = weight if wanted[0] else None, None, None
+    if not wanted[1]:
         x = None
-    if len(wanted) > 2 and wanted[2]:
-        dbias = empty(outputs, _FLOAT32) if into[2] is None else into[2]
+    elif (dweight := into[1]) is None:
+        dweight = memory.empty((x.shape[-1], dy.shape[-1]), _FLOAT32)
+    if len(wanted) > 2 and wanted[2] and (dbias := into[2]) is None:
+        dbias = empty(dy.shape[-1], _FLOAT32)
 
-    rows = dy.size // outputs
-    if inputs * outputs > _SMALL_WEIGHT or rows > _SMALL_BATCH:
-        return _large_gradients(pull, x, weight, dweight, dbias, epilogue)
-    dx_id = dweight_id = job = 0
-    if weight is not None:
-        dx, weight = empty(shape[:-1] + (inputs,), _FLOAT32), ascontiguousarray(weight)  # noqa: RUF005
-        dx_id, job = id(dx), epilogue.over(_rows(dx), inputs) if epilogue else 0
-    if x is not None:
-        x, dweight_id = ascontiguousarray(x), id(dweight)
-    dbias_id = 0 if dbias is None else id(dbias)
-    _small_backward(rows, inputs, outputs, id(pull), id(x), id(weight), dx_id, dweight_id, dbias_id, job)
-    return dx, dweight, dbias
+    matrix = weight if x is None else dweight
+    is_small = matrix is None or matrix.size <= _SMALL_WEIGHT
+    if not is_small or (dx := _small_gradients(dy, x, weight, dweight, dbias)) is None:
+        if not all(array is None or (array.dtype == _FLOAT32 and array.size) for array in (dy, x, weight)):
+            return None
+        if not is_small or dy.size > _SMALL_BATCH * dy.shape[-1]:
+            return _large_gradients(ascontiguousarray(dy), x, weight, dweight, dbias, epilogue)
+        if (dx := _small_gradients(*_dense(dy, x, weight), dweight, dbias)) is None:
+            return None
+    return None if weight is None else dx, dweight, dbias
 
 
 def _large_gradients(

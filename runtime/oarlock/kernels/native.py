@@ -166,18 +166,32 @@ def atomic_replace(_typing: Any, word: Any, expected: Any, new: Any) -> Any:
     return types.boolean(word, word.dtype, word.dtype), generate
 
 
-@intrinsic
-def call_address(_typing: Any, function: Any, arguments: Any) -> Any:
-    """Call the C function at an address with a tuple of integers. Its result is taken as an `int`."""
+def _call_at(result: Any, arguments: Any) -> Any:
     from llvmlite import ir
     from numba import types
     from numba.core import cgutils
 
     def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(ir.IntType(32), [cgutils.intp_t] * len(arguments))
+        kind = ir.FunctionType(ir.IntType(result.bitwidth), [cgutils.intp_t] * len(arguments))
         return builder.call(builder.inttoptr(args[0], kind.as_pointer()), cgutils.unpack_tuple(builder, args[1]))
 
-    return types.int32(types.intp, types.UniTuple(types.intp, len(arguments))), generate
+    return result(types.intp, types.UniTuple(types.intp, len(arguments))), generate
+
+
+@intrinsic
+def call_address(_typing: Any, function: Any, arguments: Any) -> Any:
+    """Call the C function at an address with a tuple of integers. Its result is taken as an `int`."""
+    from numba import types
+
+    return _call_at(types.int32, arguments)
+
+
+@intrinsic
+def call_for_word(_typing: Any, function: Any, arguments: Any) -> Any:
+    """`call_address`, for a function that returns an address."""
+    from numba import types
+
+    return _call_at(types.intp, arguments)
 
 
 @intrinsic

@@ -15,11 +15,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from oarlock_comm.jit import c_function, compiled, inlined, linked
+from oarlock_comm.jit import c_function, inlined, linked
 
 from ..core.graph import Shape
 from ..core.layout import order_of_result
 from . import memory
+from .direct import axes_of, dense_size, direct, integer, new_array, none, reference
 from .native import address, call_address, data_of, on_stack, pointer
 from .packing import pack
 from .simd import lanes, load, spread, store
@@ -113,11 +114,23 @@ def _straight(
     call_address(routine, (count, address(first), address(second), address(data_of(numbers, zero)), address(target)))
 
 
-@compiled()
-def _at_once(routine: int, size: int, numbers: int, x: int, y: int, out: int) -> None:
-    """The shortest way, for small arrays."""
-    first, second, target = address(data_of(x, 0)), address(data_of(y, 0)), address(data_of(out, 0))
-    call_address(routine, (size, first, second, address(data_of(numbers, 0)), target))
+@direct
+def _at_once(routine: int, numbers: int, x: int, y: int) -> int:
+    """The shortest way, for small operands that are dense and of one shape. None for any others."""
+    size = dense_size(x)
+    if not size or dense_size(y) != size:
+        return reference(none())
+    (ndim, shape), (other_ndim, other_shape) = axes_of(x), axes_of(y)
+    same = 0
+    while same < ndim == other_ndim and shape[same] == other_shape[same]:
+        same += 1
+    if same != max(ndim, other_ndim):
+        return reference(none())
+    out = new_array(ndim, shape)
+    if out:
+        first, second, target = address(data_of(x, 0)), address(data_of(y, 0)), address(data_of(out, 0))
+        call_address(integer(routine), (size, first, second, address(data_of(numbers, 0)), target))
+    return out
 
 
 @linked
@@ -201,19 +214,14 @@ def _sweep(plan: _Plan, routine: int, cost: int, *arrays: np.ndarray) -> None:
 
 def _run(routine: Callable[[], int], cost: int, x: np.ndarray, y: np.ndarray, numbers: Any) -> np.ndarray | None:
     """A function of one operand gets it twice."""
-    if (
-        type(x) is not ndarray
-        or x.dtype != _FLOAT32
-        or (y is not x and (type(y) is not ndarray or y.dtype != _FLOAT32))
-    ):
+    if x.dtype != _FLOAT32:
         return None
-    shape, size = x.shape, x.size
     constants = np.array((*numbers, 0, 0), _FLOAT32) if numbers else _NO_NUMBERS
-    if size < _SMALL and x.flags.c_contiguous and (y is x or (y.shape == shape and y.flags.c_contiguous)):
-        out = np.empty(shape, _FLOAT32)
-        _at_once(routine(), size, id(constants), id(x), id(y), id(out))
+    if x.size < _SMALL and (out := _at_once(routine(), constants, x, y)) is not None:
         return out
-    if (plan := _plan(shape, x.strides, y.shape, y.strides)) is None:
+    if type(x) is not ndarray or type(y) is not ndarray or y.dtype != _FLOAT32:
+        return None
+    if (plan := _plan(x.shape, x.strides, y.shape, y.strides)) is None:
         return None
     out = memory.empty(plan.stored_shape, _FLOAT32)
     _sweep(plan, routine(), cost, constants, x, y, out)
