@@ -15,6 +15,7 @@ import numpy as np
 
 from oarlock_comm.jit import compiled, inlined
 
+from ..core.memory import LINE
 from .epilogues import Epilogue, finish
 from .memory import empty
 from .native import address, data_of, pointer
@@ -24,7 +25,6 @@ from .threads import parallel
 CENTRE, SCALE, SHIFT, PULL_SCALE = range(4)  # The rows of a table for `scaled`.
 F32, F64 = np.float32(0), np.float64(0)
 
-_LINE = 64
 _STREAMS = 4  # Rows that are summed together. They lie far apart, so that each is the next of a stream in memory.
 _JOINED = 256  # With few channels, a row holds several positions up to this length, so that it fills its vectors.
 _TILE = 1 << 11  # The most columns in a task.
@@ -60,13 +60,13 @@ def sweep_of(samples: int, channels: int, length: int, is_last: bool, sets: int)
 
 def table_for(sweep: Sweep) -> np.ndarray:
     """Room for float32 [sets, 4, columns], to be reached through `aligned`."""
-    return np.empty(sweep.sets * 4 * sweep.columns + _LINE, np.float32)
+    return np.empty(sweep.sets * 4 * sweep.columns + LINE, np.float32)
 
 
 @inlined
 def aligned(array: int, like: Any) -> Any:
     """A pointer to the first cache line that starts in an array."""
-    return pointer((address(data_of(array, like)) + _LINE - 1) & -_LINE, like)
+    return pointer((address(data_of(array, like)) + LINE - 1) & -LINE, like)
 
 
 @inlined
@@ -134,7 +134,7 @@ def _add_parts(sums: int, totals: int, sets: int, parts: int, columns: int, chan
 def summed(u: np.ndarray, v: np.ndarray, sweep: Sweep) -> np.ndarray:
     """The sums of u and of u * v, as float64 [sets, 2, channels]. Both are dense, and lie as the sweep expects."""
     is_last, sets, channels, size, rows, columns, parts, tasks = sweep
-    sums, totals = np.empty(sets * parts * 2 * columns + _LINE), np.empty((sets, 2, channels))
+    sums, totals = np.empty(sets * parts * 2 * columns + LINE), np.empty((sets, 2, channels))
     if is_last:
         _sum_columns(tasks, size, id(u), id(v), id(sums), rows, columns, parts)
     else:

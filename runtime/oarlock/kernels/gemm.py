@@ -17,6 +17,7 @@ import numpy as np
 
 from oarlock_comm.jit import inlined, linked
 
+from ..core.memory import LINE
 from . import memory
 from .epilogues import Epilogue, finish
 from .native import address, pointer, start_of
@@ -24,7 +25,7 @@ from .packing import pack
 from .threads import parallel, thread_count, thread_slots
 from .tiles import ADD, multiply, panel
 
-_ITEM, _LINE = 4, 64  # Bytes.
+_ITEM = 4  # Bytes.
 _DEPTH = 256  # Terms in a pass.
 _SKINNY_DEPTH = 96  # Where B streams from memory, and the next pass must fit the cache beside this one.
 _SKINNY_ROWS = 128
@@ -34,7 +35,7 @@ _GROUP = 1 << 16  # Elements of B packed at a time.
 _WIDEST_PANEL = 64
 _BAND = 48  # Rows of A at a time: whole tiles of every form, and whole cache lines if A is transposed.
 _IN_CACHE = 1 << 13  # A dense B of at most so many elements is not worth packing.
-_SCRATCH = _GROUP + _SKINNY_ROWS * _DEPTH + _LINE
+_SCRATCH = _GROUP + _SKINNY_ROWS * _DEPTH + LINE
 _SMALLEST_TASK = 1 << 19  # Multiply-adds.
 _NO_BIAS = np.empty(0, np.float32)
 
@@ -50,7 +51,7 @@ def _rectangle(
 ) -> None:  # fmt: skip
     zero, width = np.float32(0), panel()
     a, b, c = pointer(a_start, zero), pointer(b_start, zero), pointer(c_start, zero)
-    panels = pointer(scratch + -scratch % _LINE, zero)
+    panels = pointer(scratch + -scratch % LINE, zero)
     strip = panels + _GROUP
     passes = -(-terms // deepest)
     depth = -(-terms // passes)

@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 
 from oarlock_comm.jit import inlined, intrinsic, linked
 
+from ..core.memory import LINE
 from . import simd
 from .native import call, emit_prefetch, keep_rolled
 
 ADD = 1  # In place of a bias: add the product to what C holds.
-_ITEM, _LINE = 4, 64  # Bytes.
+_ITEM = 4  # Bytes.
 _SHORT = 4  # The rows of a second form of the widest tile, so that few are wasted at the bottom.
 
 
@@ -117,7 +118,7 @@ class _Tile:
         a = [self.floats(product.a, offset) for offset in self.offsets(product.a_rows, product.a_row, self.rows)]
         c = [self.floats(product.c, i, self.left) for i in self.offsets(product.c_rows, product.c_row, self.rows)]
         for start in c:  # So that it has arrived when the sums are ready.
-            for offset in range(0, self.vectors * self.lanes, _LINE // _ITEM):
+            for offset in range(0, self.vectors * self.lanes, LINE // _ITEM):
                 emit_prefetch(builder, self.shifted(start, offset), cache_level=1)
         with builder.if_else(builder.icmp_signed(">=", self.last_lanes, self.word(self.lanes))) as branches:
             for branch, is_whole in zip(branches, (True, False), strict=True):
@@ -173,7 +174,7 @@ def _tile(_typing: Any, product: Any, top: Any, left: Any) -> Any:
         rows, columns = builder.sub(fields.rows, top), builder.sub(fields.columns, left)
         fits = [builder.icmp_signed("<=", rows, word(count)) for count in (_SHORT, heights[-1], 2 * _SHORT)]
         narrow = [(height, vectors, lanes) for vectors, height in enumerate(heights[:-1], 1)]
-        if lanes * _ITEM == _LINE:  # Some cores take two turns for a vector this wide, even if half is masked.
+        if lanes * _ITEM == LINE:  # Some cores take two turns for a vector this wide, even if half is masked.
             narrow.insert(0, (heights[0], 1, lanes // 2))
         forms = [(form, builder.icmp_signed("<=", columns, word(form[1] * form[2]))) for form in narrow]
         forms.append(((_SHORT, len(heights), lanes), builder.or_(fits[0], builder.xor(fits[1], fits[2]))))

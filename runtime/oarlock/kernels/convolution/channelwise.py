@@ -8,12 +8,13 @@ import numpy as np
 
 from oarlock_comm.jit import inlined, intrinsic, linked
 
+from ...core.memory import LINE
 from .. import simd
 from ..native import call, emit_prefetch, keep_rolled, pointer
 from ..tiles import ADD
 
 TALL, _SHORT = 9, 3  # The rows of the two tiles.
-_ITEM, _LINE = 4, 64  # Bytes.
+_ITEM = 4  # Bytes.
 
 
 def _emit_tile(builder: Any, product: Any, top: Any, height: int) -> None:
@@ -31,7 +32,7 @@ def _emit_tile(builder: Any, product: Any, top: Any, height: int) -> None:
         for ahead, pace in zip(aheads, paces, strict=True):
             start = builder.load(ahead)
             builder.store(builder.add(start, pace), ahead)
-            with cgutils.for_range_slice(builder, start, builder.load(ahead), word(_LINE)) as (line, _):
+            with cgutils.for_range_slice(builder, start, builder.load(ahead), word(LINE)) as (line, _):
                 emit_prefetch(builder, at(line), cache_level=2)
                 body = builder.block
             keep_rolled(body.terminator)
