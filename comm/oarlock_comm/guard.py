@@ -26,7 +26,7 @@ origin = threading.local()
 _Error = TypeVar("_Error", bound="GuardError")
 
 _MOST_DESCRIBED = 3
-_PRIME = 2**63 - 25
+_PRIME, _STEP_WEIGHT = 2**63 - 25, 0x4F1BBCDCBFA53E0B
 # NumPy wraps the backward walk, and contextlib the end of `join`.
 _OWN_PACKAGES = ("oarlock", "oarlock_comm", "numpy", "contextlib")
 _CURES = {
@@ -95,10 +95,16 @@ class Signature(NamedTuple):
         return " ".join([self.kind, *(text for text, value in details.items() if value is not None)])
 
 
-@functools.lru_cache(maxsize=1024)
 def digest(signature: Signature) -> int:
     """A number that is the same in every process, unlike `hash`."""
-    return int.from_bytes(" ".join(map(str, signature)).encode(), "little") % _PRIME
+    step = signature.step  # It changes on each pass, and would never be found in the cache.
+    rest = _digest_of_text(signature.kind, step is None, *signature[2:])
+    return (rest + step * _STEP_WEIGHT) % _PRIME if step else rest
+
+
+@functools.lru_cache(maxsize=1024)
+def _digest_of_text(*parts: object) -> int:
+    return int.from_bytes(" ".join(map(str, parts)).encode(), "little") % _PRIME
 
 
 def call_site(frame: FrameType | None = None) -> str:

@@ -36,6 +36,7 @@ class ShmBuckets:
         self._rank, self._progress, self._digest = rank, progress, 0
         self._reduction = reduction
         self._ready_buckets = self._ready_chunks = 0  # Those that every rank is known to have started.
+        self._is_done = False  # Whether this rank has said that it writes nothing more in this pass.
 
         self.arrays: list[np.ndarray] = []
         self._chunk_counts: list[int] = []
@@ -59,6 +60,8 @@ class ShmBuckets:
         self._started.advance(self._digest)
 
     def advance(self) -> None:
+        if self._is_done:
+            return
         while self._ready_buckets < self._started.count and self._started.is_agreed(self._ready_buckets + 1):
             self._ready_chunks += self._chunk_counts[self._ready_buckets % len(self.arrays)]
             self._ready_buckets += 1
@@ -69,9 +72,14 @@ class ShmBuckets:
             else:  # Numba has no 16-bit floats.
                 block = rows[:, start : start + own.size]
                 block[:] = block.astype(np.float32).sum(0) / len(rows)
+        if self._ready_buckets == (self._finished.count + 1) * len(self.arrays):
+            self._finished.advance(self._digest)  # At once, so that the late rank need not wait for this one to wake.
+            self._is_done = True
 
     def finish(self) -> None:
-        self._started.wait_for_all(self._progress)
         self.advance()
-        self._finished.advance(self._digest)
+        if not self._is_done:
+            self._started.wait_for_all(self._progress)
+            self.advance()
+        self._is_done = False
         self._finished.wait_for_all(self._progress)
