@@ -258,3 +258,15 @@ def test_a_declared_member_still_follows_its_registry():
     assert not hasattr(layer, "weight")
     layer.weight = computed = other * 2  # As weight normalisation does.
     assert layer.weight is computed
+
+
+def test_a_layer_that_skipped_its_init_says_so():
+    class Forgetful(nn.Layer):
+        def __init__(self):
+            pass
+
+        def forward(self, x):
+            return x
+
+    with pytest.raises(RuntimeError, match=r"Call super\(\).__init__\(\) in Forgetful"):
+        Forgetful()(ol.ones([1]))

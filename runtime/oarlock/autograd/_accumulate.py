@@ -7,8 +7,9 @@ from collections.abc import Collection
 from operator import attrgetter
 
 from ..core import slots
-from ..core.graph import Scope, Watcher
+from ..core.graph import Node, Scope, Watcher
 from ..core.leaf import Leaf
+from ..core.place import Array
 from ..core.tensor import Tensor
 from ._walk import Walk
 
@@ -19,7 +20,7 @@ class _Running(threading.local):
 
 
 _running = _Running()
-_order, _watcher, _hooks = map(attrgetter, ("order", "watcher", "hooks"))
+_order = attrgetter("order")
 
 
 class Accumulation(Walk):
@@ -62,15 +63,23 @@ class Accumulation(Walk):
             _running.watchers = None
 
     def _begin(self, begun: list[Watcher], leaves: Collection[Leaf], scopes: Collection[Scope]) -> None:
-        found = {*map(_watcher, self.uses_left), *map(_watcher, scopes)}.difference((None, *begun))
-        for watcher in sorted(found, key=_order):
+        found: list[Watcher] = []
+        watched: list[Leaf | Scope] = [*self.uses_left, *scopes]
+        for each in watched:
+            if (watcher := each.watcher) is not None and watcher not in found and watcher not in begun:
+                found.append(watcher)
+        for watcher in sorted(found, key=_order) if len(found) > 1 else found:
             begun.append(watcher)
             watcher.begin(leaves, scopes)
 
     def _offer_vacancies(self) -> None:
-        if any(map(_hooks, self.uses_left)):  # One could read another leaf between the write and its delivery.
-            return
-        self.vacancies = {leaf: leaf.array for leaf, uses in self.uses_left.items() if uses == 1 and not leaf.filled}
+        vacancies: dict[Node, Array] = {}
+        for leaf, uses in self.uses_left.items():
+            if leaf.hooks:  # It could read another leaf between the write and its delivery.
+                return
+            if uses == 1 and not leaf.filled:
+                vacancies[leaf] = leaf.array
+        self.vacancies = vacancies
 
     def reached_leaf(self, leaf: Leaf, gradient: Tensor | None) -> None:
         array = None if gradient is None else gradient._data

@@ -13,20 +13,17 @@ from operator import attrgetter
 from types import GeneratorType
 from typing import Any
 
-import numpy as np
-
 from ..core import slots
 from ..core.graph import WRITTEN, Edge, Node, Scope, any_write_since
 from ..core.leaf import Leaf
 from ..core.mode import kernels, mode
-from ..core.op import Effect
+from ..core.op import NUMPY_ERRORS, QUIET, Effect
 from ..core.op_node import OpNode
 from ..core.place import Array, as_place
 from ..core.tensor import Retain, Tensor
 from ._ownership import is_sole_holder
 
-_made_at, _scopes, _is_opaque, _is_selective = map(attrgetter, ("made_at", "scopes", "is_opaque", "is_selective"))
-_ONLY_OPS = frozenset([OpNode])
+_made_at, _is_selective = attrgetter("made_at"), attrgetter("is_selective")
 
 
 class Walk:
@@ -43,8 +40,10 @@ class Walk:
         self._gradients: dict[Node, list[Tensor | None]] = {}
 
         uses: dict[Leaf, int] = {}
-        seen: set[Node] = set()
+        found: dict[Node, Sequence[Edge | None]] = {}
+        scopes: set[Scope] = set()
         frontier: list[Sequence[Edge | None]] = [roots]
+        stamp, others = None, []
         for edges in frontier:
             for edge in edges:
                 if edge is None:
@@ -52,20 +51,21 @@ class Walk:
                 node = edge[0]
                 if type(node) is Leaf:
                     uses[node] = uses[node] + 1 if node in uses else 1
-                elif node not in seen:
-                    seen.add(node)
+                elif node not in found:
+                    found[node] = node.edges
                     frontier.append(node.edges)
-        nodes = sorted(seen, key=_made_at)
-        self.uses_left = uses
-        self.scopes: set[Scope] = set().union(*set(map(_scopes, nodes)))
+                    if node.scopes is not stamp:
+                        scopes.update(stamp := node.scopes)
+                    if type(node) is not OpNode:
+                        others.append(node)
+        self.uses_left, self.scopes = uses, scopes
         # Oldest first, each with the edges to follow.
-        self.steps: list[tuple[Node, Sequence[Edge | None]]] = [(node, node.edges) for node in nodes]
-        self.opaque_left = 0
-        self._has_only_ops = _ONLY_OPS.issuperset(map(type, nodes))
-        if not self._has_only_ops:
-            self.opaque_left = sum(map(_is_opaque, nodes))
-            if any(map(_is_selective, nodes)):
-                self._drop_unreached()
+        self.steps = [(node, found[node]) for node in sorted(found, key=_made_at)]
+        self._has_only_ops, self.opaque_left = not others, 0
+        for node in others:
+            self.opaque_left += node.is_opaque
+        if others and any(map(_is_selective, others)):
+            self._drop_unreached()
 
     def _drop_unreached(self) -> None:
         """What lies only behind a compiled function's unused results gets no gradient, as if it had run eagerly."""
@@ -87,11 +87,11 @@ class Walk:
             if node.saved is None if is_unwritten else edges:
                 node.check()
 
-    @np.errstate(all="ignore")
     def run(self, seeds: Sequence[Tensor], retain_graph: bool, create_graph: bool) -> None:
-        outer = mode.grad_enabled, mode.autocast
-        mode.grad_enabled, mode.autocast = create_graph, None
-        self._is_recorded = mode.recorder is not None
+        now, loud = mode.__dict__, NUMPY_ERRORS.set(QUIET)
+        outer = now["grad_enabled"], now["autocast"]
+        now["grad_enabled"], now["autocast"] = create_graph, None
+        self._is_recorded = now["recorder"] is not None
         self._is_eager = not (create_graph or self._is_recorded)
         by_kernels = self._is_eager and kernels.enabled
         steps, pending = self.steps, self._gradients
@@ -124,7 +124,8 @@ class Walk:
                     self._ran_user_code = self._is_wary = True
                     self.passed_opaque()
         finally:
-            mode.grad_enabled, mode.autocast = outer
+            now["grad_enabled"], now["autocast"] = outer
+            NUMPY_ERRORS.reset(loud)
 
     def passed_opaque(self) -> None:
         """A node that could have started a pass of its own is behind."""

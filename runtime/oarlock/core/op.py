@@ -31,6 +31,8 @@ from .tensor import Tensor, require_tensor, wrap
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
+_new = object.__new__
+
 REGISTRY: dict[str, Op] = {}
 
 
@@ -65,6 +67,7 @@ class Precision(enum.Enum):
 _quiet = contextvars.Context()
 _quiet.run(np.seterr, all="ignore")
 quiet_context = _quiet.copy
+[(NUMPY_ERRORS, QUIET)] = _quiet.items()  # To set directly, where a user's code must see its own context.
 
 
 class Op:
@@ -158,7 +161,9 @@ class Op:
 
         if type(result) is list:
             return self._several(result, inputs, plan, attrs, by_products)
-        output = wrap(result)
+        output = _new(Tensor)  # As in `wrap`.
+        output._data, output._stop_gradient = result, True
+        output._edge = output._leaf = output._version = None
         if self._is_view and recorder is None and _overlap(result, arrays[0]):
             version = inputs[0]._shared_version()
             version.admit(output)

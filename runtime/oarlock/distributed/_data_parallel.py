@@ -157,8 +157,9 @@ class DataParallel(Layer):
                 return outputs
             if self._checked_at != structure_changes():
                 self._require_same_parameters()
-            if any(_was_made_in(tensor, call) for tensor in tensors_in(outputs)):
-                return outputs
+            for tensor in (outputs,) if type(outputs) is Tensor else tensors_in(outputs):
+                if not tensor._stop_gradient and tensor._edge is not None and call in tensor._edge[0].scopes:
+                    return outputs
             # This rank used no parameter, but its backward pass must still meet the others'.
             is_frozen = all(call.frozen)
             return map_tensors(lambda each: each if is_frozen and each._stop_gradient else _marked(each), outputs)
@@ -240,7 +241,3 @@ def _marked(tensor: Tensor) -> Tensor:
         return tensor
     source: Edge | None = None if tensor._stop_gradient else tensor._source()
     return attached(tensor.detach(), (_Marker([source], [tensor._spec()]), 0))
-
-
-def _was_made_in(tensor: Tensor, call: Forward) -> bool:
-    return not tensor._stop_gradient and tensor._edge is not None and call in tensor._edge[0].scopes

@@ -218,9 +218,12 @@ class Reducer:
             raise
 
     def _statuses(self) -> np.ndarray:
-        statuses = [USED if leaf.unsynced and leaf.watcher is self else IDLE for leaf in self._leaves]
-        if IDLE not in statuses:
+        for leaf in self._leaves:
+            if not leaf.unsynced or leaf.watcher is not self:
+                break
+        else:
             return self._all_used
+        statuses = [USED if leaf.unsynced and leaf.watcher is self else IDLE for leaf in self._leaves]
         masks = [forward.frozen for forward in self._forwards] or [self.layout.frozen()]
         for index, frozen in enumerate(zip(*masks, strict=True)):
             if statuses[index] == IDLE and all(frozen):

@@ -47,7 +47,8 @@ class FlatRange:
     def update(
         self, loop: Lazy, settings: Sequence[tuple[float, ...]], adjustments: Sequence[tuple[float, ...]] = ()
     ) -> None:
-        table = np.array(settings[:1] if settings.count(settings[0]) == len(settings) else settings, self._dtype)
+        first = settings[0]
+        table = np.array(first if settings.count(first) == len(settings) else settings, self._dtype, ndmin=2)
         adjusted = as_table(adjustments, self._dtype) if adjustments else self._unadjusted
         loop(self._blocks, self._size, self._layout, table, adjusted)
 

@@ -87,9 +87,12 @@ class Layer(Members):
 
     @span(FORWARD, lambda args: f"forward {type(args[0]).__name__}")
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
-        if self._forward_pre_hooks or self._forward_post_hooks:
-            return call_with_hooks(self, inputs, kwargs)
-        return self.forward(*inputs, **kwargs)
+        try:
+            state = self.__dict__  # Each attribute is slow to read, where a class has `__getattr__`.
+            has_hooks = state["_forward_pre_hooks"] or state["_forward_post_hooks"]
+        except KeyError:
+            raise RuntimeError(f"Call super().__init__() in {type(self).__name__} before calling it.") from None
+        return call_with_hooks(self, inputs, kwargs) if has_hooks else self.forward(*inputs, **kwargs)
 
     def _model(self) -> Layer:
         """What `jit` compiles and saves. For a wrapper that must act on each call, that is the layer inside."""

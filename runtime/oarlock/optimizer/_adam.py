@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from ..core.dtypes import DType
 from ..core.place import Array, Namespace
@@ -24,12 +26,16 @@ class _Moments(Optimizer):
     _beta1, _beta2, _epsilon = Option("beta1"), Option("beta2"), Option("epsilon")
 
 
+@functools.lru_cache(64)
+def _rounded(kind: Any, *betas: float) -> list[float]:
+    return [float(kind(beta)) for beta in betas]
+
+
 def _averaging(options: Options, powers: Powers) -> tuple[float, float, float, float]:
     """The betas, rounded as their powers are, and both bias corrections folded into a factor and an epsilon."""
     first, second = powers
-    rounded = type(first)
     root = math.sqrt(1 - float(second))
-    beta1, beta2 = float(rounded(float(options["beta1"]))), float(rounded(float(options["beta2"])))
+    beta1, beta2 = _rounded(first.__class__, float(options["beta1"]), float(options["beta2"]))
     return beta1, beta2, root / (1 - float(first)), float(options["epsilon"]) * root
 
 
