@@ -18,9 +18,9 @@ import numpy as np
 from oarlock_comm.jit import inlined, linked
 
 from ..core.memory import LINE
-from . import memory
+from . import memory, sparse
 from .epilogues import Epilogue, finish
-from .native import address, pointer, start_of
+from .native import address, call_address, pointer, start_of
 from .packing import pack
 from .threads import parallel, thread_count, thread_slots
 from .tiles import ADD, multiply, panel
@@ -35,14 +35,14 @@ _GROUP = 1 << 16  # Elements of B packed at a time.
 _WIDEST_PANEL = 64
 _BAND = 48  # Rows of A at a time: whole tiles of every form, and whole cache lines if A is transposed.
 _IN_CACHE = 1 << 13  # A dense B of at most so many elements is not worth packing.
-_SCRATCH = _GROUP + _SKINNY_ROWS * _DEPTH + LINE
+_SCRATCH = max(_GROUP + _SKINNY_ROWS * _DEPTH + LINE, sparse.SCRATCH)
 _SMALLEST_TASK = 1 << 19  # Multiply-adds.
 _NO_BIAS = np.empty(0, np.float32)
 
 
 @linked
 def _rectangle(
-    rows: int, columns: int, terms: int, deepest: int,
+    rows: int, columns: int, terms: int, depth: int,
     a_start: int, a_row: int, a_term: int,
     b_start: int, b_term: int, b_column: int,
     c_start: int, c_row: int,
@@ -53,9 +53,6 @@ def _rectangle(
     a, b, c = pointer(a_start, zero), pointer(b_start, zero), pointer(c_start, zero)
     panels = pointer(scratch + -scratch % LINE, zero)
     strip = panels + _GROUP
-    passes = -(-terms // deepest)
-    depth = -(-terms // passes)
-    depth += -depth % 16
     band = rows if rows <= _SKINNY_ROWS else _BAND
     group = _GROUP // depth // width * width
     packs_b = b_column != 1 or (rows > _FEW_ROWS and terms * abs(b_term) > _IN_CACHE)
@@ -102,38 +99,48 @@ def _cut(length: int, unit: int, part: int, parts: int) -> int:
 
 @inlined
 def _depth(rows: int, columns: int, terms: int, is_a_by_rows: bool, is_b_by_rows: bool) -> int:
-    """The most terms in a pass. It depends on the whole product, so that all rectangles sum alike."""
+    """The terms in a pass. It depends on the whole product, so that all rectangles sum alike."""
+    most = _DEPTH
     if rows <= _SKINNY_ROWS and columns > _DEPTH and is_b_by_rows:
-        return _SHALLOW_DEPTH if rows <= _FEW_ROWS and terms * columns >= _LARGE_B else _SKINNY_DEPTH
-    if rows > _SKINNY_ROWS and is_a_by_rows:  # If all of a narrow B fits a group, A is read once, from end to end.
-        return max(_DEPTH, _GROUP // (columns + -columns % _WIDEST_PANEL) // 16 * 16)
-    return _DEPTH
+        most = _SHALLOW_DEPTH if rows <= _FEW_ROWS and terms * columns >= _LARGE_B else _SKINNY_DEPTH
+    elif rows > _SKINNY_ROWS and is_a_by_rows:  # If all of a narrow B fits a group, A is read once, from end to end.
+        most = max(_DEPTH, _GROUP // (columns + -columns % _WIDEST_PANEL) // 16 * 16)
+    depth = -(-terms // -(-terms // most))
+    return depth + -depth % 16
 
 
 @inlined
-def _task(task: int, grid: Any, a: Any, b: Any, c: Any, offsets: Any, addend: int, scratch: int, job: int) -> None:
-    """One rectangle of one product. The matrices are the last two axes, and `offsets` lead to them, in bytes."""
-    (down, across), rows, columns = grid, c.shape[-2], c.shape[-1]
+def _task(task: int, grid: Any, a: Any, b: Any, c: Any, offsets: Any, extras: Any, scratch: int) -> None:
+    """One rectangle of one product. The matrices are the last two axes, and `offsets` lead to them, in bytes.
+
+    `extras` are the addend, the job, any routine from `sparse`, and whether to sum as the transposed product would.
+    """
+    (down, across), rows, columns, terms = grid, c.shape[-2], c.shape[-1], a.shape[-1]
     top, bottom = _cut(rows, 24, task // across, down), _cut(rows, 24, task // across + 1, down)
     left, right = _cut(columns, panel(), task % across, across), _cut(columns, panel(), task % across + 1, across)
     if top < bottom and left < right:
         (a_row, a_term), (b_term, b_column), c_row = a.strides[-2:], b.strides[-2:], c.strides[-2]
-        deepest = _depth(rows, columns, a.shape[-1], a_term == _ITEM, b_column == _ITEM)
+        addend, job, routine, is_flipped = extras
+        form = (columns, rows, b_term, a_row) if is_flipped else (rows, columns, a_term, b_column)
+        sizes = (bottom - top, right - left, terms, _depth(form[0], form[1], terms, form[2] == _ITEM, form[3] == _ITEM))
         left_operand = (address(start_of(a)) + offsets[0] + top * a_row, a_row // _ITEM, a_term // _ITEM)
         right_operand = (address(start_of(b)) + offsets[1] + left * b_column, b_term // _ITEM, b_column // _ITEM)
         out = (address(start_of(c)) + offsets[2] + top * c_row + left * _ITEM, c_row // _ITEM)
         old = addend + left * _ITEM if addend > ADD else addend
-        sizes = (bottom - top, right - left, a.shape[-1], deepest)
-        _rectangle((*sizes, *left_operand, *right_operand, *out, old, scratch, job, top, left))
+        arguments = (*sizes, *left_operand, *right_operand, *out, old, scratch, job, top, left)
+        if routine:
+            call_address(routine, arguments)
+        else:
+            _rectangle(arguments)
 
 
 @functools.partial(parallel, any_layout=True)
 def _product(
-    start: int, stop: int, thread: int, grid: Any, a: Any, b: Any, bias: Any, c: Any, adds: bool, scratch: Any, job: int
+    start: int, stop: int, thread: int, grid: Any, a: Any, b: Any, bias: Any, c: Any, extras: Any, scratch: Any
 ) -> None:
-    addend = address(start_of(bias)) if bias.size else ADD * adds
+    addend = address(start_of(bias)) if bias.size else extras[0]
     for task in range(start, stop):
-        _task(task, grid, a, b, c, (0, 0, 0), addend, address(start_of(scratch) + thread * _SCRATCH), job)
+        _task(task, grid, a, b, c, (0, 0, 0), (addend, *extras[1:]), address(start_of(scratch) + thread * _SCRATCH))
 
 
 @functools.partial(parallel, any_layout=True)
@@ -142,7 +149,7 @@ def _products(start: int, stop: int, thread: int, grid: Any, a: Any, b: Any, c: 
         matrix, task = divmod(number, grid[0] * grid[1])
         i, j = divmod(matrix, c.shape[1])
         offsets = (i * a.strides[0] + j * a.strides[1], i * b.strides[0] + j * b.strides[1], matrix * c.strides[1])
-        _task(task, grid, a, b, c, offsets, 0, address(start_of(scratch) + thread * _SCRATCH), 0)
+        _task(task, grid, a, b, c, offsets, (0, 0, 0, 0), address(start_of(scratch) + thread * _SCRATCH))
 
 
 @functools.partial(parallel, any_layout=True)
@@ -191,12 +198,15 @@ def product(
             c[...] = bias if bias is not None and bias.size else 0
         return c
     is_skinny = 16 <= rows <= _SKINNY_ROWS and 4 * rows <= min(terms, columns)
-    if is_skinny and b.strides[0] == _ITEM != b.strides[1] and into is None and bias is None:
+    flips = is_skinny and b.strides[0] == _ITEM != b.strides[1] and into is None and bias is None
+    routine = sparse.routine_for(a, columns)
+    if flips and not routine:
         return dense_copy(product(b.T, a.T).T, c)  # Transposing the small matrices costs less.
     grid = (1, 1) if work < 2 * _SMALLEST_TASK else _grid(rows, columns, terms, thread_count())
     scratch = np.empty(thread_slots() * _SCRATCH, np.float32)
     job = epilogue.over(c, columns) if epilogue and into is None else 0
-    _product(grid[0] * grid[1], work, grid, a, b, _NO_BIAS if bias is None else bias, c, adds, scratch, job)
+    extras = ADD if adds else 0, job, routine, int(flips)
+    _product(grid[0] * grid[1], work, grid, a, b, _NO_BIAS if bias is None else bias, c, extras, scratch)
     return c
 
 

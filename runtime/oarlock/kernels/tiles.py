@@ -1,4 +1,4 @@
-"""The one float32 matrix product behind linear layers, convolutions, attention and recurrent layers.
+"""The dense float32 matrix product behind linear layers, convolutions, attention and recurrent layers.
 
 `multiply` keeps a tile of the result in registers. It spreads single elements of A, so A may have any layout, even one
 given by tables of offsets, as the windows of a convolution are. It loads vectors of B, whose rows must be dense.
