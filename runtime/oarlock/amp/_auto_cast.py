@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import warnings
 from collections.abc import Collection, Iterator, Sequence
+
+from oarlock_comm.callers import warn
 
 from ..core.dtypes import DType, DTypeLike, as_dtype, float32, is_half
 from ..core.mode import mode
@@ -53,10 +54,9 @@ def _ops_named(names: Collection[str] | None, argument: str) -> set[str]:
         name = function_name(given)
         ops = [each for each in _OPS_BEHIND.get(name, (name,)) if each in REGISTRY]
         if not ops:
-            warnings.warn(
+            warn(
                 f"{argument} names {given!r}, which is not an op of its own here, so the entry has no effect. "
-                "To keep such a step in float32, cast its input and call it under auto_cast(enable=False).",
-                stacklevel=5,
+                "To keep such a step in float32, cast its input and call it under auto_cast(enable=False)."
             )
         found.update(ops)
     return found

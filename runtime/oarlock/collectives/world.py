@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Sequence
 
 from oarlock_comm import environment, job
+from oarlock_comm.callers import warn
 from oarlock_comm.channel import Channel
 from oarlock_launch import line
 
@@ -62,15 +63,12 @@ def join() -> Group | None:
     return _world
 
 
-def warn_if_not_launched(stacklevel: int = 3) -> None:
+def warn_if_not_launched() -> None:
     """Once a program, or once in each `catch_warnings` block, which has a list of filters of its own."""
     global _warned_under
     if not environment.placement().launched and _warned_under is not warnings.filters:
         _warned_under = warnings.filters
-        warnings.warn(
-            "oarlock is running as a single process. To train on N ranks, start it with: launch --nproc N script.py",
-            stacklevel=stacklevel,
-        )
+        warn("oarlock is running as a single process. To train on N ranks, start it with: launch --nproc N script.py")
 
 
 def resolve(group: Group | None, caller: str) -> Group:

@@ -66,7 +66,7 @@ class DataParallel(Layer):
 
     def _start(self, group: Group | None) -> None:
         if group is None:
-            warn_if_not_launched(stacklevel=4)
+            warn_if_not_launched()
             return
         limits = self._share_model(group)
         self._reducer = Reducer(self._layers, self._reduced, group, limits, self._find_unused_parameters)

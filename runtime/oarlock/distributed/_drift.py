@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
 
 from oarlock_comm import guard
+from oarlock_comm.callers import warn
 from oarlock_comm.channel import Channel
 from oarlock_comm.transport import MAX
 
@@ -115,4 +115,4 @@ class Drift:
         if self._channel.rank == 0 and not self._has_warned:
             self._has_warned = True
             paths = ", ".join(self._parameters[index][0] for index in indices[:_MOST_NAMED])
-            warnings.warn(f"The weights of {paths} {text}", stacklevel=1)
+            warn(f"The weights of {paths} {text}")

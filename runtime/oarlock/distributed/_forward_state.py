@@ -6,10 +6,10 @@ counts or indices, which have no mean, so the first replica's are kept.
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from oarlock_comm.callers import warn
 from oarlock_comm.channel import Channel
 
 from ..core.place import CPU, Array, moved
@@ -122,10 +122,9 @@ class ForwardState:
     def _warn(self, path: str) -> None:
         if not self._has_warned:
             self._has_warned = True
-            warnings.warn(
+            warn(
                 f"A replica's turn has changed {path}, which is not in the model's state. If the next turn reads it, "
-                "the result depends on the number of ranks. Make it a persistable buffer with register_buffer.",
-                stacklevel=1,
+                "the result depends on the number of ranks. Make it a persistable buffer with register_buffer."
             )
 
     def rewind(self) -> None:

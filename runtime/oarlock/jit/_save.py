@@ -8,9 +8,10 @@ import inspect
 import io
 import json
 import os
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+
+from oarlock_comm.callers import warn
 
 from .. import _files
 from .._files._atomic import replacing
@@ -122,7 +123,7 @@ def _describe(model: Any, input_spec: Sequence[Any] | None) -> tuple[dict[str, A
             except Exception as error:
                 if name == "eval":
                     raise
-                warnings.warn(f"The saved model will train as it evaluates. In training mode, {error}", stacklevel=3)
+                warn(f"The saved model will train as it evaluates. In training mode, {error}")
                 continue
         graph = traced.graph
         held = [*zip(graph.inputs[::-1], traced.captured[::-1], strict=False)]

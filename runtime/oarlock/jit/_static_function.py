@@ -6,12 +6,12 @@ import copy
 import functools
 import inspect
 import types
-import warnings
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
+from oarlock_comm.callers import warn
 from oarlock_comm.spans import FORWARD, span
 
 from ..core.dtypes import get_default_dtype
@@ -216,7 +216,7 @@ class StaticFunction:
     def _warn(self, reason: str) -> None:
         if not self._has_warned:
             self._has_warned = True
-            warnings.warn(f"to_static runs {self._title} eagerly: {reason}", stacklevel=4)
+            warn(f"to_static runs {self._title} eagerly: {reason}")
 
 
 def _has_signature(function: StaticFunction) -> bool:

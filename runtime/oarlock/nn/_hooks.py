@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+from oarlock_comm.callers import warn
 
 from ..core.graph import HookHandle
 
@@ -65,6 +66,6 @@ def call_with_hooks(layer: Layer, inputs: tuple[Any, ...], kwargs: dict[str, Any
             try:
                 outputs = after(entry) if entry.always_call else outputs
             except Exception as error:
-                warnings.warn(f"An always_call hook failed too, after the error that follows: {error!r}", stacklevel=3)
+                warn(f"An always_call hook failed too, after the error that follows: {error!r}")
         raise
     return outputs

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+
+from oarlock_comm.callers import warn
 
 from ..core.dtypes import as_dtype, is_floating
 from ..core.tensor import Tensor
@@ -69,5 +70,5 @@ def load_state(own: State, given: Mapping[str, Any]) -> Unmatched:
             continue
         missing.append(key)
         reason = f"its shape is {values[key].shape}, not {tensor.shape}" if key in values else "it is not there"
-        warnings.warn(f"set_state_dict left {key} as it was, because {reason}.", stacklevel=3)
+        warn(f"set_state_dict left {key} as it was, because {reason}.")
     return Unmatched(missing, [key for key in given if key not in own or key in missing])

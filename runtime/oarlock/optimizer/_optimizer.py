@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import itertools
 import numbers
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any
 
+from oarlock_comm.callers import warn
 from oarlock_comm.jit import Lazy
 from oarlock_comm.spans import OPTIMIZER, span
 
@@ -189,7 +189,7 @@ class Optimizer:
         for key in given.keys() - {"params", "name", "learning_rate", *self._defaults} if is_built_in else ():
             if key in _MISSPELLINGS:
                 raise ValueError(f"A group has no option {key!r}. Use {_MISSPELLINGS[key]}.")
-            warnings.warn(f"{type(self).__name__} does not read a group's {key!r}.", stacklevel=7)
+            warn(f"{type(self).__name__} does not read a group's {key!r}.")
         return group
 
     def _check(self, options: Options) -> None:
@@ -391,7 +391,7 @@ class Optimizer:
             if _SCHEDULE_KEY in state_dict:
                 self._learning_rate.set_state_dict(state_dict[_SCHEDULE_KEY])
             else:
-                warnings.warn("The state has no schedule in it, so this one stays where it is.", stacklevel=2)
+                warn("The state has no schedule in it, so this one stays where it is.")
         self._plan = None
         for entry in self._current_roster().entries:
             entry.forget()

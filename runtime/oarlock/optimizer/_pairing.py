@@ -8,11 +8,12 @@ alone proves nothing. Each way of pairing that the evidence allows is therefore 
 from __future__ import annotations
 
 import re
-import warnings
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
+
+from oarlock_comm.callers import warn
 
 from ..core.graph import Shape
 
@@ -112,10 +113,9 @@ class _Evidence:
                 return by_name + found
         shifted = [found for found in self._renumbered() if found not in by_name]
         if by_name and shifted and self._count_from_zero():
-            warnings.warn(
+            warn(
                 "The optimizer's state was loaded by name. It lacks some parameters, and would also fit if it was "
-                "saved from layers with higher numbers. Check that the script that saved it built the same layers.",
-                stacklevel=5,
+                "saved from layers with higher numbers. Check that the script that saved it built the same layers."
             )
             return by_name
         return by_name + shifted

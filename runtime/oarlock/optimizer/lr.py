@@ -6,11 +6,12 @@ import bisect
 import itertools
 import math
 import numbers
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+
+from oarlock_comm.callers import warn
 
 from ..core.tensor import Tensor
 
@@ -91,7 +92,7 @@ class LRScheduler:
         """Load what `state_dict` gave. Nothing changes if a part is missing."""
         self._require(state_dict)
         if unused := [key for key in state_dict if key not in self._needed_keys()]:
-            warnings.warn(f"{type(self).__name__} has no use for the state's {unused}.", stacklevel=2)
+            warn(f"{type(self).__name__} has no use for the state's {unused}.")
         vars(self).update({key: state_dict[key] for key in self.keys})
 
     def set_dict(self, state_dict: Mapping[str, Any]) -> None:

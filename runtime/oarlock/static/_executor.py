@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from oarlock_comm.callers import warn
 from oarlock_comm.spans import FORWARD, span
 
 from ..core.dtypes import is_floating
@@ -119,7 +119,7 @@ class Executor:
         if not isinstance(program, Program) or not isinstance(feed, Mapping | None):
             raise TypeError("Executor.run takes a Program, and as its feed a dict of arrays by the inputs' names.")
         if unknown := sorted(set(feed or ()) - set(program._feeds)):
-            warnings.warn(f"The Program has no input {unknown[0]!r}. It has: {list(program._feeds)}.", stacklevel=2)
+            warn(f"The Program has no input {unknown[0]!r}. It has: {list(program._feeds)}.")
         fetches = [program._value(each, "fetch_list") for each in _flat(() if fetch_list is None else fetch_list)]
         with changed_mode(recorder=None, conditions=None, autocast=None, grad_enabled=False):
             feeds = {v: _fed(v, feed[name], self.place) for name, v in program._feeds.items() if feed and name in feed}

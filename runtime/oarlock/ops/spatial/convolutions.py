@@ -6,8 +6,9 @@ for every axis of the input.
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
+
+from oarlock_comm.callers import warn
 
 from ...core.graph import Shape
 from ...core.mode import mode
@@ -62,8 +63,7 @@ def _window(
     margins = as_margins(padding, rank, data_format, caller)
     if margins is None:
         if max(dilation) > 1:  # Weights trained in Paddle have learnt the undilated windows.
-            message = f"As in Paddle, {caller} does not dilate with padding='SAME'. Give the padding as numbers."
-            warnings.warn(message, stacklevel=2)
+            warn(f"As in Paddle, {caller} does not dilate with padding='SAME'. Give the padding as numbers.")
         margins, dilation = same_margins(x._data.shape[2:], size, stride), (1,) * rank
     return stride, dilation, tuple((k - 1) * gap + 1 for k, gap in zip(size, dilation, strict=True)), margins
 
