@@ -14,14 +14,17 @@ from typing import Protocol
 
 from mpi4py import MPI
 
-# A gigabit link moves 125 KB in this time, which a socket's buffers hold.
-_PAUSE_SECONDS = 1e-3
+# Each round costs backward some time, and each pause delays a message, so pauses grow with the age of the pass.
+# A gigabit link moves 750 KB in the longest, which a socket's buffers hold.
+_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS, _SHARE_OF_AGE = 1e-3, 6e-3, 1 / 16
 # A round that takes this long has found those buffers full, so the link is a fast one and the next round comes soon.
 _FULL_ROUND_SECONDS, _SHORT_PAUSE_SECONDS = 5e-4, 1e-4
 _PARTING_SECONDS = 5.0
 
 
 class Load(Protocol):
+    begun_at: float  # By `time.monotonic`.
+
     def carry_on(self) -> bool:
         """Do what can be done without waiting, and say whether more is to come. It must not raise."""
 
@@ -48,16 +51,21 @@ class _Courier:
             time.sleep(pause)
             self._called.clear()
             start = time.thread_time()
-            for reference in self._loads.copy():
-                self._attend(reference)
-            pause = _SHORT_PAUSE_SECONDS if time.thread_time() - start > _FULL_ROUND_SECONDS else _PAUSE_SECONDS
+            age = min(map(self._attend, self._loads.copy()), default=0.0)
+            pause = min(max(_PAUSE_SECONDS, age * _SHARE_OF_AGE), _LONGEST_PAUSE_SECONDS)
+            if time.thread_time() - start > _FULL_ROUND_SECONDS:
+                pause = _SHORT_PAUSE_SECONDS
             if self._loads or self._is_dismissed:
                 self._called.set()
 
-    def _attend(self, reference: weakref.ref[Load]) -> None:
+    def _attend(self, reference: weakref.ref[Load]) -> float:
+        """Returns the age of the load's pass."""
         self._loads.discard(reference)  # First, so that a `take` in the meantime is not lost.
-        if (load := reference()) is not None and not MPI.Is_finalized() and load.carry_on():
+        if (load := reference()) is None or MPI.Is_finalized():
+            return 0.0
+        if load.carry_on():
             self._loads.add(reference)
+        return time.monotonic() - load.begun_at
 
     def _dismiss(self, thread: threading.Thread) -> None:
         self._is_dismissed = True

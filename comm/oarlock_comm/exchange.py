@@ -90,8 +90,9 @@ def _combine(rows: Any, own: Any, seat: int, reduction: int, divisor: int) -> No
         rows[seat] = own
         own[...] = rows.astype(np.float32).sum(0) / len(rows)
     elif isinstance(own, np.ndarray):
-        reduce_slice(rows, 0, own, seat, SUM if reduction == AVG else reduction, False)
-        if reduction == AVG and divisor > 1:
+        divides_apart = reduction == AVG and divisor != len(rows)
+        reduce_slice(rows, 0, own, seat, SUM if divides_apart else reduction, False)
+        if divides_apart and divisor > 1:
             own /= divisor
     else:
         rows[seat] = own

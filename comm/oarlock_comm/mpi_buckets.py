@@ -8,6 +8,7 @@ import functools
 import itertools
 import mmap
 import threading
+import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -43,6 +44,7 @@ class TravellingBuckets:
     arrays: list[Any]
     on_arrival: Callable[[int], None] | None = None  # Tells a timeline which bucket has its mean.
     _comparison: Calls  # Of the pass under way.
+    begun_at = 0.0
 
     def __init__(self, parent: MPI.Intracomm, progress: Progress, has_courier: bool) -> None:
         self._started, self._begun, self._is_in_pass = 0, 0, False
@@ -65,6 +67,7 @@ class TravellingBuckets:
         with self._turn:
             self._comparison = start_comparison(self._comm, digest)
             self._started, self._begun, self._is_in_pass = 0, 0, True
+            self.begun_at = time.monotonic()
         if self._has_courier:
             courier.take(self)
 
