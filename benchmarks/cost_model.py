@@ -25,7 +25,7 @@ class Costs(NamedTuple):
 
 
 def hidden_share(model: Figures) -> float:
-    return 1 - (model["step"] - model["compute"]) / model["transfer"]
+    return 1 - model["exposed"] / model["transfer"]
 
 
 def _slope(seconds_by_size: dict[str, float]) -> float:

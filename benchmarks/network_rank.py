@@ -18,7 +18,7 @@ import oarlock as ol
 import oarlock.distributed as dist
 
 LINK = "v0"
-ROUNDS = {"gpt": 15, "mlp": 30}
+ROUNDS = {"gpt": 40, "mlp": 30}
 MESSAGE_BYTES = [4, 1 << 20, 4 << 20, 16 << 20]
 
 
@@ -61,6 +61,7 @@ def measure_model(name: str, bucket_mb: int, rounds: int) -> dict[str, float]:
     actions = {"compute": stepper(alone), "step": stepper(replica), "transfer": lambda: dist.all_reduce(gradient)}
     times = [{what: timed(action) for what, action in actions.items()} for _ in range(2 + rounds)][2:]
     figures = {what: statistics.median(each[what] for each in times) for what in actions}
+    figures["exposed"] = statistics.median(each["step"] - each["compute"] for each in times)  # Speeds drift.
     dist.barrier()
     before = link_bytes()
     actions["step"]()
