@@ -37,4 +37,13 @@ def test_the_buckets_that_paddle_makes(tensors, limits, sparse, expected):
     ],
 )
 def test_a_bucket_crosses_a_network_in_a_few_parts_that_are_not_small(sizes, expected):
-    assert cut_into_parts(range(len(sizes)), sizes) == expected
+    assert cut_into_parts([range(len(sizes))], [("float32", size) for size in sizes]) == expected
+
+
+def test_a_small_remainder_travels_with_the_next_bucket_of_its_dtype():
+    weight, bias = 2**20, 2**10
+    tensors = [("float32", size) for size in (weight, bias, weight, bias, weight, bias)]
+    assert cut_into_parts([[3, 4, 5], [1, 2], [0]], tensors) == [[4, 5], [2, 3], [0, 1]]
+    assert cut_into_parts([[5], [3, 4], [1], [0]], tensors) == [[5], [4], [1, 3], [0]]
+    tensors[0] = ("float16", weight)
+    assert cut_into_parts([[1, 2], [0]], tensors) == [[2], [1], [0]]

@@ -95,8 +95,8 @@ def test_gradients_are_written_straight_into_buckets_that_start_during_backward(
         model.clear_gradients()
     homes = [[np.shares_memory(p.grad._data, array) for array in buckets.arrays] for p in model.parameters()]
     if model.group._channel.transport.spans_hosts:  # The large bucket does not wait for the first layer's bias.
-        assert events == ([True] * 4 + ["start"] + [True] * 2 + ["start"] * 2) * 2
-        assert [home.index(True) for home in homes] == [2, 1, 0, 0, 0, 0]
+        assert events == ([True] * 4 + ["start"] + [True] * 2 + ["start"]) * 2
+        assert [home.index(True) for home in homes] == [1, 1, 0, 0, 0, 0]
     else:
         assert events == ([True] * 6 + ["start"] * 2) * 2
         assert homes == [[False, True]] + [[True, False]] * 5

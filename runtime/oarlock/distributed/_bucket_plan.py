@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
 
-_MOST_PARTS, _SMALLEST_PART = 16, 1 << 18
+_MOST_PARTS, _SMALLEST_PART, _SMALLEST_REMAINDER = 16, 1 << 18, 1 << 15
 
 
 def assign_buckets(
@@ -34,16 +34,25 @@ def assign_buckets(
     return buckets
 
 
-def cut_into_parts(bucket: Sequence[int], sizes: Sequence[int]) -> list[list[int]]:
-    """Runs of a bucket's indices that may start one by one, the last first. `sizes` has the bytes for each index.
+def cut_into_parts(buckets: Sequence[Sequence[int]], tensors: Sequence[tuple[Hashable, int]]) -> list[list[int]]:
+    """Runs of indices that may start one by one, for buckets in the order in which they start.
 
     On a network, the wait for a bucket's first layer would leave the link idle, and cost more than a few messages.
+    A small remainder, such as a bias that the limit has parted from its weight, travels with the next bucket.
     """
-    least = max(_SMALLEST_PART, sum(sizes[index] for index in bucket) / _MOST_PARTS)
-    parts, end, held = [], len(bucket), 0
-    for start in reversed(range(end)):
-        held += sizes[bucket[start]]
-        if held >= least or not start:
-            parts.append(list(bucket[start:end]))
-            end, held = start, 0
-    return parts
+    parts: list[list[int]] = []
+    remainder: list[int] = []
+    for bucket in buckets:
+        if remainder and tensors[remainder[0]][0] != tensors[bucket[0]][0]:
+            parts.append(remainder)
+            remainder = []
+        least = max(_SMALLEST_PART, sum(tensors[index][1] for index in bucket) / _MOST_PARTS)
+        end, held = len(bucket), 0
+        for start in reversed(range(end)):
+            held += tensors[bucket[start]][1]
+            if not start and end < len(bucket) and held < _SMALLEST_REMAINDER:
+                remainder = list(bucket[:end])
+            elif held >= least or not start:
+                parts.append([*bucket[start:end], *remainder])
+                end, held, remainder = start, 0, []
+    return [*parts, remainder] if remainder else parts

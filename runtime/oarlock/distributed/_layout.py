@@ -94,7 +94,7 @@ class Layout:
         # Backward reaches the last layers first.
         plan = self.group_indices[::-1]
         if self.is_in_parts:
-            plan = [part for bucket in plan for part in cut_into_parts(bucket, [size for _, size in sizes])]
+            plan = cut_into_parts(plan, sizes)
         indices = [[inside[k] for k in bucket] for bucket in plan]
         members = [[leaves[index] for index in bucket] for bucket in indices]
         offsets = [[0, *itertools.accumulate(map(_padded_size, bucket))] for bucket in members]
