@@ -67,7 +67,7 @@ def measure_model(name: str, bucket_mb: int, rounds: int) -> dict[str, float]:
     actions["step"]()
     dist.barrier()
     received, sent = (now - then for now, then in zip(link_bytes(), before, strict=True))
-    buckets = [sum(4 * replica.parameters()[index].size for index in bucket) for bucket in replica.group_indices]
+    buckets = [array.nbytes for array in replica._reducer.layout.buckets.arrays]  # As cut up for the network.
     figures |= {"bytes": sum(buckets), "buckets": len(buckets), "largest": max(buckets)}
     return figures | {"backward": statistics.median(backward), "received": received, "sent": sent}
 

@@ -41,7 +41,8 @@ class WithLoss(nn.Layer):
 
 def trainer(name: str) -> Callable[[], None]:
     net, is_static = models.build(name, KIT), MODE.startswith("static")
-    model = paddle.DataParallel(paddle.jit.to_static(WithLoss(net), full_graph=True) if is_static else net)
+    buckets = {"comm_buffer_size": workloads.BUCKET_MB} if workloads.BUCKET_MB else {}
+    model = paddle.DataParallel(paddle.jit.to_static(WithLoss(net), full_graph=True) if is_static else net, **buckets)
     optimizer = paddle.optimizer.AdamW(1e-3, parameters=model.parameters())
     data = itertools.cycle([tuple(map(paddle.to_tensor, batch)) for batch in workloads.batches(name, dist.get_rank())])
 

@@ -17,7 +17,6 @@ from torch import nn
 
 GPUS = torch.cuda.device_count() if workloads.ON_GPU else 0
 DEVICE = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % GPUS) if workloads.ON_GPU else torch.device("cpu")
-BUCKET_MB = int(os.environ.get("BENCHMARK_BUCKET_MB", "0")) or None
 
 
 def causal_attention(*parts: torch.Tensor) -> torch.Tensor:
@@ -49,7 +48,7 @@ def trainer(name: str) -> Callable[[], None]:
     model = (
         net
         if is_alone
-        else nn.parallel.DistributedDataParallel(net, gradient_as_bucket_view=True, bucket_cap_mb=BUCKET_MB)
+        else nn.parallel.DistributedDataParallel(net, gradient_as_bucket_view=True, bucket_cap_mb=workloads.BUCKET_MB)
     )
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3, fused=True)
     data = itertools.cycle([tuple(map(as_tensor, batch)) for batch in workloads.batches(name, dist.get_rank())])

@@ -36,6 +36,7 @@ WORKLOADS = {
 MESSAGE_BYTES = {"all_reduce 4 KB": 4 << 10, "all_reduce 1 MB": 1 << 20, "all_reduce 25 MB": 25 << 20}
 ON_GPU = os.environ.get("BENCHMARK_DEVICE") == "gpu"
 BATCH_FACTOR = int(os.environ.get("BENCHMARK_BATCH_FACTOR", "1"))
+BUCKET_MB = int(os.environ.get("BENCHMARK_BUCKET_MB", "0")) or None
 
 _MESSAGE_REPEATS = {"all_reduce 4 KB": 2000, "all_reduce 1 MB": 500, "all_reduce 25 MB": 50}
 _MOST_WARM_UPS, _MOST_BATCHES = 5, 16
