@@ -8,7 +8,7 @@ BENCHMARKS := \
 	"$(COMPARE) --nproc 1" \
 	"$(COMPARE) --frameworks oarlock oarlock.static torch torch.compile" \
 	"python benchmarks/growth.py" \
-	"python benchmarks/fit_cost.py" \
+	"launch --nproc 2 --threads 1 benchmarks/fit_cost.py" \
 	"python benchmarks/replica_cost.py" \
 	"python benchmarks/trace_cost.py" \
 	"launch --nproc 2 benchmarks/guard_cost.py" \
