@@ -7,6 +7,8 @@ import sys
 import numpy as np
 import pytest
 
+import oarlock as ol
+import oarlock.nn.functional as F
 from oarlock.kernels import dense, rectifiers
 
 from ..support import assert_close, normal
@@ -67,6 +69,13 @@ def test_gradients_whose_arrays_do_not_fit_are_declined():
 def test_a_small_sweep_broadcasts_operands_of_one_size(shapes):
     out, dy = (np.array(normal(*shape, seed=seed)) for seed, shape in enumerate(shapes))
     np.testing.assert_array_equal(rectifiers.relu_gradient(None, dy, out), np.where(out > 0, dy, 0), strict=True)
+
+
+@pytest.mark.parametrize("rows", [0, 3, 100])
+def test_arrays_may_have_as_many_axes_as_numpy_allows(rows):
+    x, weight = normal(*[1] * 62, rows, 70), normal(70, 70, seed=1) / 8
+    assert_close(F.relu(F.linear(ol.to_tensor(x), ol.to_tensor(weight))), np.maximum(x @ weight, 0))
+    assert_close(ol.matmul(ol.to_tensor(x), ol.to_tensor(weight[None])), x @ weight)
 
 
 def test_no_reference_is_lost_or_kept():

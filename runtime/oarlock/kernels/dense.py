@@ -19,6 +19,7 @@ from .epilogues import Epilogue
 from .native import address, data_of, on_stack, start_of
 from .packing import pack
 from .simd import convert, lanes, load, spread, store
+from .sweeps import MOST_BROADCAST_AXES
 from .tapes import Instruction, on_tape
 from .threads import parallel
 from .tiles import multiply
@@ -249,6 +250,8 @@ def matmul(
         if x.size * columns <= _SMALL_WEIGHT * _BLOCK:  # BLAS is called sooner, and starts no threads for so little.
             return None
         return gemm.product(_rows(x), y, epilogue=epilogue).reshape(*x.shape[:-1], columns)
+    if max(x.ndim, y.ndim) - 2 > MOST_BROADCAST_AXES:
+        return None
     stack = x.shape[:-2] if x.shape[:-2] == y.shape[:-2] else np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
 
     def stacked(factor: np.ndarray) -> np.ndarray:

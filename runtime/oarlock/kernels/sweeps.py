@@ -30,6 +30,7 @@ Kernel = Any  # A function, which may have a `vector`.
 
 # Below this many elements, one call of NumPy is as good.
 LARGE = 1 << 16
+MOST_BROADCAST_AXES = 32  # The limit of `np.broadcast_shapes`, though an array may have 64.
 _BLOCK = 1 << 8  # A task, where the operands lie as the result does.
 _SMALL = 1 << 12
 _TILE = 1 << 12
@@ -73,6 +74,8 @@ def merged_axes(lengths: list[int], steps: list[tuple[int, ...]]) -> tuple[list[
 def _plan(*shapes_and_strides: Shape) -> _Plan | None:
     """None if there are no elements, or if the operands' layouts have too little in common."""
     shapes, strides = shapes_and_strides[::2], shapes_and_strides[1::2]
+    if max(map(len, shapes)) > MOST_BROADCAST_AXES:
+        return None
     shape = np.broadcast_shapes(*shapes)
     if not math.prod(shape) or any(stride % 4 for own in strides for stride in own):
         return None
