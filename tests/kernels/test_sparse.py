@@ -67,6 +67,15 @@ def test_only_large_products_with_many_zeros_take_it():
     assert not sparse.routine_for(thinned(normal(64, 512), 0.1), 10)
 
 
+@pytest.mark.parametrize("shape", [(200, 785), (1000, 513), (1000, 4096), (64, 512)])
+def test_a_margin_does_not_decide_the_route(shape):
+    margin = np.zeros(shape, np.float32)
+    margin[:, : shape[1] // 16] = 1
+    for turned in (margin, margin.T):
+        assert sparse.routine_for(turned, 1024)
+        assert not sparse.routine_for(1 - turned, 1024)
+
+
 def test_layers_around_a_rectifier_take_it_both_ways_and_when_compiled(monkeypatch):
     def layers(x, first, second):
         return F.linear(F.relu(F.linear(F.relu(x - 1), first) - 1), second).tanh()

@@ -28,7 +28,7 @@ _BLOCK_TERMS, _BAND = 64, 128  # A row's terms in a block are the bits of one wo
 _STRIP = 1 << 15  # Elements of A that are packed at a time, if its rows are not dense.
 _PER_LINE = LINE // 4
 _LEAST_ROWS, _LEAST_COLUMNS, _LEAST_TERMS, _LEAST_WORK = 32, 2 * _WIDEST, 32, 1 << 23
-_SAMPLES = 200
+_SAMPLES, _GOLDEN_RATIO = 200, (1 + 5**0.5) / 2
 _DENSEST = 0.58
 
 SCRATCH = (_BLOCK_TERMS + _BAND) * _WIDEST + _STRIP + LINE
@@ -39,11 +39,17 @@ def routine_for(a: np.ndarray, columns: int) -> int:
     rows, terms = a.shape
     if rows < _LEAST_ROWS or columns < _LEAST_COLUMNS or terms < _LEAST_TERMS or a.size * columns < _LEAST_WORK:
         return 0
-    sample = a.flat[:: a.size // _SAMPLES | 1]
-    share = np.count_nonzero(sample) / len(sample)
+    share = np.count_nonzero(a[_spots(rows, terms)]) / _SAMPLES
     if share > _DENSEST or (simd.host().vector_bytes < 32 and share > _DENSEST / 2):  # ARM cores load less per sum.
         return 0
     return _routine()
+
+
+@functools.lru_cache(256)
+def _spots(rows: int, terms: int) -> tuple[np.ndarray, np.ndarray]:
+    """Spread over both axes by irrational steps. A whole step can stay in a few columns, such as padding."""
+    turns = np.arange(_SAMPLES)
+    return (turns * 2**0.5 % 1 * rows).astype(np.intp), (turns * _GOLDEN_RATIO % 1 * terms).astype(np.intp)
 
 
 @functools.cache
