@@ -2,7 +2,7 @@
 
 Rows have their zeros in different places, so they cannot share a load of B as in a dense tile. Each row is summed by
 itself, over a block of B in the first-level cache. The terms keep their order and their passes, so the bits are those
-of the dense product.
+of the dense product, except that a sum which underflows to zero may keep its minus sign.
 """
 
 from __future__ import annotations
