@@ -70,6 +70,7 @@ def test_messages_beyond_the_largest_count_go_in_pieces(monkeypatch):
 
     monkeypatch.setattr(mpi_calls, "LARGEST_COUNT", 23)
     check_everything((7, 5), "float32", True)
+    dist.barrier()  # A send ends in the background, and must still find the patched count.
 
 
 @pytest.mark.parametrize("reduction", REDUCTIONS)
