@@ -27,7 +27,7 @@ _Error = TypeVar("_Error", bound="GuardError")
 
 _MOST_DESCRIBED = 3
 _PRIME, _STEP_WEIGHT = 2**63 - 25, 0x4F1BBCDCBFA53E0B
-# NumPy wraps the backward walk, and contextlib the end of `join`.
+# NumPy's `errstate` wraps some of our functions, and contextlib the end of `join`.
 _OWN_PACKAGES = ("oarlock", "oarlock_comm", "numpy", "contextlib")
 _CURES = {
     "kind": "Every rank must make the same collective calls in the same order. Look for one under an `if` on "

@@ -23,7 +23,7 @@ from ..core.place import Array, as_place
 from ..core.tensor import Retain, Tensor
 from ._ownership import is_sole_holder
 
-_made_at, _is_selective = attrgetter("made_at"), attrgetter("is_selective")
+_made_at, _is_opaque, _is_selective = map(attrgetter, ("made_at", "is_opaque", "is_selective"))
 
 
 class Walk:
@@ -40,7 +40,7 @@ class Walk:
         self._gradients: dict[Node, list[Tensor | None]] = {}
 
         uses: dict[Leaf, int] = {}
-        found: dict[Node, Sequence[Edge | None]] = {}
+        seen: set[Node] = set()
         scopes: set[Scope] = set()
         frontier: list[Sequence[Edge | None]] = [roots]
         stamp, others = None, []
@@ -51,8 +51,8 @@ class Walk:
                 node = edge[0]
                 if type(node) is Leaf:
                     uses[node] = uses[node] + 1 if node in uses else 1
-                elif node not in found:
-                    found[node] = node.edges
+                elif node not in seen:
+                    seen.add(node)
                     frontier.append(node.edges)
                     if node.scopes is not stamp:
                         scopes.update(stamp := node.scopes)
@@ -60,11 +60,10 @@ class Walk:
                         others.append(node)
         self.uses_left, self.scopes = uses, scopes
         # Oldest first, each with the edges to follow.
-        self.steps = [(node, found[node]) for node in sorted(found, key=_made_at)]
-        self._has_only_ops, self.opaque_left = not others, 0
-        for node in others:
-            self.opaque_left += node.is_opaque
-        if others and any(map(_is_selective, others)):
+        self.steps = [(node, node.edges) for node in sorted(seen, key=_made_at)]
+        self._has_only_ops = not others
+        self.opaque_left: int = sum(map(_is_opaque, others))
+        if any(map(_is_selective, others)):
             self._drop_unreached()
 
     def _drop_unreached(self) -> None:

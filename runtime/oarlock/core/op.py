@@ -31,8 +31,6 @@ from .tensor import Tensor, require_tensor, wrap
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-_new = object.__new__
-
 REGISTRY: dict[str, Op] = {}
 
 
@@ -161,9 +159,7 @@ class Op:
 
         if type(result) is list:
             return self._several(result, inputs, plan, attrs, by_products)
-        output = _new(Tensor)  # As in `wrap`.
-        output._data, output._stop_gradient = result, True
-        output._edge = output._leaf = output._version = None
+        output = wrap(result)
         if self._is_view and recorder is None and _overlap(result, arrays[0]):
             version = inputs[0]._shared_version()
             version.admit(output)

@@ -251,10 +251,7 @@ class Tensor:
 
     def _alias(self) -> Tensor:
         alias = wrap(self._data)
-        if self._version is None:
-            alias._version = self._shared_version()
-        else:
-            self._version.admit(alias)
+        (self._version or self._shared_version()).admit(alias)
         return alias
 
     def register_hook(self, hook: Hook) -> HookHandle:

@@ -218,12 +218,9 @@ class Reducer:
             raise
 
     def _statuses(self) -> np.ndarray:
-        for leaf in self._leaves:
-            if not leaf.unsynced or leaf.watcher is not self:
-                break
-        else:
-            return self._all_used
         statuses = [USED if leaf.unsynced and leaf.watcher is self else IDLE for leaf in self._leaves]
+        if IDLE not in statuses:
+            return self._all_used
         masks = [forward.frozen for forward in self._forwards] or [self.layout.frozen()]
         for index, frozen in enumerate(zip(*masks, strict=True)):
             if statuses[index] == IDLE and all(frozen):

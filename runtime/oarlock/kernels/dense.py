@@ -104,7 +104,7 @@ def _with_last_length(array: int, length: int) -> int:
 
 @direct
 def _small_linear(x: int, weight: int, bias: int) -> int:
-    """None unless the layer is small, and its arrays are dense and fit each other."""
+    """For a small weight. None unless the rows are few, and the arrays are dense and fit each other."""
     (rows, inputs), (terms, outputs), addend = _as_matrix(x), _as_matrix(weight), bias * (bias != none())
     if not 0 < rows <= _SMALL_BATCH or terms != inputs or axes_of(weight)[0] != 2:
         return reference(none())

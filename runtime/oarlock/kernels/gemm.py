@@ -23,7 +23,7 @@ from .epilogues import Epilogue, finish
 from .native import address, call_address, pointer, start_of
 from .packing import pack
 from .threads import parallel, thread_count, thread_slots
-from .tiles import ADD, multiply, panel
+from .tiles import ADD, evenly, multiply, panel
 
 _ITEM = 4  # Bytes.
 _DEPTH = 256  # Terms in a pass.
@@ -105,7 +105,7 @@ def _depth(rows: int, columns: int, terms: int, is_a_by_rows: bool, is_b_by_rows
         most = _SHALLOW_DEPTH if rows <= _FEW_ROWS and terms * columns >= _LARGE_B else _SKINNY_DEPTH
     elif rows > _SKINNY_ROWS and is_a_by_rows:  # If all of a narrow B fits a group, A is read once, from end to end.
         most = max(_DEPTH, _GROUP // (columns + -columns % _WIDEST_PANEL) // 16 * 16)
-    depth = -(-terms // -(-terms // most))
+    depth = evenly(terms, most)
     return depth + -depth % 16
 
 

@@ -20,7 +20,7 @@ from .epilogues import finish
 from .native import pointer, prefetch
 from .packing import pack
 from .simd import any_lane, lanes, load, load_like, spread, store
-from .tiles import ADD
+from .tiles import ADD, evenly
 
 _VECTORS = 8  # Of a row's sums: enough to hide the latency of two multiply-adds a cycle.
 _WIDEST = _VECTORS * 16
@@ -130,11 +130,6 @@ def _block(shape: Any, a: Any, block: Any, sums_in: Any, sums_out: Any, old: Any
         store(target, sums, columns)
 
 
-@inlined
-def _evenly(length: int, most: int) -> int:
-    return -(-length // -(-length // most))
-
-
 def _rectangle(
     rows: int, columns: int, terms: int, depth: int,
     a_start: int, a_row: int, a_term: int,
@@ -147,13 +142,13 @@ def _rectangle(
     a, b, block = pointer(a_start, zero), pointer(b_start, zero), pointer(scratch + -scratch % LINE, zero)
     width, strip = lanes(_no_sums(block)), block + (_BLOCK_TERMS + _BAND) * _WIDEST
     partial = (scratch + -scratch % LINE + 4 * _BLOCK_TERMS * _WIDEST, width)
-    band = _evenly(rows, _BAND if a_term == 1 else min(_BAND, _STRIP // depth))
+    band = evenly(rows, _BAND if a_term == 1 else min(_BAND, _STRIP // depth))
     for j in range(0, (_BLOCK_TERMS + _BAND) * _WIDEST, lanes(block)):  # A narrow panel leaves a part unwritten.
         store(block + j, spread(0, block))
 
     for first in range(0, terms, depth):
         deep = min(depth, terms - first)
-        step = _evenly(deep, _BLOCK_TERMS)
+        step = evenly(deep, _BLOCK_TERMS)
         for top in range(0, rows, band):
             high, factor, factor_row = min(band, rows - top), a + (top * a_row + first * a_term), a_row
             if a_term != 1:

@@ -46,6 +46,12 @@ def panel(_typing: Any) -> Any:
     return types.intp(), lambda context, *_: context.get_constant(types.intp, panel_width())
 
 
+@inlined
+def evenly(length: int, most: int) -> int:
+    """The size of the fewest equal pieces, of at most `most`, that cover `length`."""
+    return -(-length // -(-length // most))
+
+
 class _Product(NamedTuple):
     """The arguments of `multiply_runs`, as LLVM values."""
 
