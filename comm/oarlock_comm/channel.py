@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -42,6 +42,13 @@ def note_fork() -> None:
     """Called in a child of a rank, which has the job's memory mapped and must not use it."""
     global _is_forked
     _is_forked = True
+
+
+class Reports:
+    """What the ranks said at the end of some pass. They seldom say anything new, and only then does it travel."""
+
+    own: bytes | None = None
+    table: np.ndarray
 
 
 class Channel:
@@ -117,7 +124,8 @@ class Channel:
 
         They enter it again by themselves, so this rank's next call must be that one.
         """
-        return cast(Signature | None, self._run(Signature(guard.FOLLOW), self.transport.barrier))
+        led = self._run(Signature(guard.FOLLOW), self.transport.barrier)
+        return led if isinstance(led, Signature) else None
 
     def barrier(self, kind: str = "barrier") -> None:
         self._run(Signature(kind), self.transport.barrier)
@@ -220,20 +228,21 @@ class Channel:
         ordered = self._run(Signature(kind), self.transport.ordered_buckets, specs, reduction_for(terms, self.size))
         return FoldedBuckets(with_spans(ordered, specs, kind), terms, self.rank, self.size)
 
-    def finish(self, buckets: Buckets, signature: Signature, report: np.ndarray) -> np.ndarray:
-        """End a pass over `buckets`, and return every rank's `report`: bytes, of a length that the signature implies.
+    def finish(self, buckets: Buckets, signature: Signature, report: bytes, known: Reports) -> np.ndarray:
+        """End a pass over `buckets`, and return every rank's `report`, whose length the signature must imply.
 
         This is a collective of the group, so a rank that is doing anything else is found before any waiting
-        on the buckets' own channel.
+        on the buckets' own channel. While no rank's report changes, the result is the same array.
         """
-        rows = np.empty((self.size, report.size), np.uint8)
+        return self._run(signature, self._finish, buckets, report, known)
 
-        def meet(digest: int) -> None:
-            self.transport.all_gather(digest, report, rows, buckets.advance)
-            buckets.finish()
-
-        self._run(signature, meet)
-        return rows
+    def _finish(self, digest: int, buckets: Buckets, report: bytes, known: Reports) -> np.ndarray:
+        if self.transport.barrier(digest, report != known.own, buckets.advance):
+            table = np.empty((self.size, len(report)), np.uint8)
+            self.transport.all_gather(digest, np.frombuffer(report, np.uint8), table)
+            known.own, known.table = report, table
+        buckets.finish()
+        return known.table
 
     def split(self, members: Sequence[int], timeout: float) -> Channel | None:
         """A group of the given positions, or None outside it. All ranks of this group call it."""

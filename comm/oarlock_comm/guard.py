@@ -26,7 +26,7 @@ origin = threading.local()
 _Error = TypeVar("_Error", bound="GuardError")
 
 _MOST_DESCRIBED = 3
-_PRIME, _STEP_WEIGHT = 2**63 - 25, 0x4F1BBCDCBFA53E0B
+_PRIME, _SCRAMBLER = 2**63 - 25, 0x4F1BBCDCBFA53E0B
 # NumPy's `errstate` wraps some of our functions, and contextlib the end of `join`.
 _OWN_PACKAGES = ("oarlock", "oarlock_comm", "numpy", "contextlib")
 _CURES = {
@@ -97,14 +97,15 @@ class Signature(NamedTuple):
 
 def digest(signature: Signature) -> int:
     """A number that is the same in every process, unlike `hash`."""
-    step = signature.step  # It changes on each pass, and would never be found in the cache.
-    rest = _digest_of_text(signature.kind, step is None, *signature[2:])
-    return (rest + step * _STEP_WEIGHT) % _PRIME if step else rest
+    step = signature[1]  # It changes on each pass, and would never be found in the cache.
+    return _digest_of_text(signature[0], step is None, signature[2:]) ^ (step or 0)
 
 
 @functools.lru_cache(maxsize=1024)
-def _digest_of_text(*parts: object) -> int:
-    return int.from_bytes(" ".join(map(str, parts)).encode(), "little") % _PRIME
+def _digest_of_text(kind: str, is_stepless: bool, details: tuple[object, ...]) -> int:
+    """Scrambled, or like texts would differ only in the bits that the step changes."""
+    text = " ".join(map(str, (kind, is_stepless, *details)))
+    return int.from_bytes(text.encode(), "little") * _SCRAMBLER % _PRIME
 
 
 def call_site(frame: FrameType | None = None) -> str:

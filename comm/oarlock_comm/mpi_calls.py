@@ -59,11 +59,15 @@ def start_reduction(comm: MPI.Intracomm, values: np.ndarray, operator: MPI.Op = 
     return Calls([comm.Iallreduce(MPI.IN_PLACE, piece, operator) for piece in pieces(values)], values)
 
 
-def start_comparison(comm: MPI.Intracomm, digest: int) -> Calls:
-    """Finds the largest and the smallest digest in one reduction."""
-    return start_reduction(comm, np.array([digest, -digest], np.int64), MPI.MAX)
+def start_comparison(comm: MPI.Intracomm, digest: int, has_news: bool = False) -> Calls:
+    """Finds the largest and the smallest digest, and whether any rank has news, in one reduction."""
+    return start_reduction(comm, np.array([digest, -digest, has_news], np.int64), MPI.MAX)
 
 
 def is_agreed(comparison: Calls) -> bool:
-    largest, negated_smallest = comparison.arrays[0].tolist()
+    largest, negated_smallest, _ = comparison.arrays[0].tolist()
     return bool(largest == -negated_smallest)
+
+
+def found_news(comparison: Calls) -> bool:
+    return bool(comparison.arrays[0][2])

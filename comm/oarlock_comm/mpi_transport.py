@@ -12,7 +12,7 @@ import numpy as np
 from mpi4py import MPI
 
 from .mpi_buckets import MpiBuckets, OrderedBuckets, is_cuda_aware
-from .mpi_calls import Calls, count_on_host, is_agreed, is_one_piece, pieces, start_comparison, start_reduction
+from .mpi_calls import Calls, count_on_host, found_news, is_agreed, is_one_piece, pieces, start_comparison, start_reduction
 from .parts import Parts, pass_through
 from .progress import BUSY_SECONDS, Chore, Progress
 from .spans import WAITING, span
@@ -47,11 +47,12 @@ class MpiTransport:
         return self
 
     @span(WAITING)
-    def barrier(self, digest: int, meanwhile: Chore = None) -> None:
-        comparison = start_comparison(self.comm, digest)
+    def barrier(self, digest: int, has_news: bool = False, meanwhile: Chore = None) -> bool:
+        comparison = start_comparison(self.comm, digest, has_news)
         comparison.complete(self.progress, meanwhile, BUSY_SECONDS)
         if not is_agreed(comparison):
             raise Disagreement
+        return found_news(comparison)
 
     def all_reduce(self, digest: int, values: np.ndarray, reduction: int) -> None:
         self.barrier(digest)
@@ -68,8 +69,8 @@ class MpiTransport:
         self.barrier(digest)
         Calls([self.comm.Ibcast(piece, root) for piece in pieces(data)], data).complete(self.progress)
 
-    def all_gather(self, digest: int, data: np.ndarray, rows: np.ndarray, meanwhile: Chore = None) -> None:
-        self.barrier(digest, meanwhile)
+    def all_gather(self, digest: int, data: np.ndarray, rows: np.ndarray) -> None:
+        self.barrier(digest)
         if is_one_piece(rows):
             requests = [self.comm.Iallgather(data, rows)]
         else:

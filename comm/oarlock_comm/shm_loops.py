@@ -9,8 +9,9 @@ import numpy as np
 from .jit import compiled, intrinsic
 from .transport import AVG, MAX, MIN, PROD, SUM
 
-WAITING, AGREED, DISAGREED = range(3)
+WAITING, AGREED, DISAGREED, NEWS = range(4)
 # A rank's row of flags: its count, then its digests for even and odd counts. It fills two cache lines.
+# A rank that has news announces the complement of its digest, which is negative.
 FLAGS_PER_RANK = 16
 _BLOCK = 2048  # Elements summed at a time, so that the partial sums stay in the first-level cache.
 
@@ -58,22 +59,24 @@ def claim(counter: np.ndarray, limit: int) -> int:
 
 
 @compiled()
-def announce(flags: np.ndarray, rank: int, count: int, digest: int) -> None:
-    """Publish this rank's count, and with it everything that it has written."""
-    flags[rank, 1 + count % 2] = digest
-    _store_release(flags[rank], count)
-
-
-@compiled()
 def survey(flags: np.ndarray, count: int) -> int:
-    """Whether every rank has announced `count`, and with one digest."""
-    verdict = AGREED
+    """Whether every rank has announced `count`, with one digest, and whether any has news."""
+    is_agreed, signs = True, 0
     for rank in range(len(flags)):
         if _load_acquire(flags[rank]) < count:
             return WAITING
-        if flags[rank, 1 + count % 2] != flags[0, 1 + count % 2]:
-            verdict = DISAGREED
-    return verdict
+        word, first = flags[rank, 1 + count % 2], flags[0, 1 + count % 2]
+        is_agreed &= word == first or word == ~first
+        signs |= word
+    return DISAGREED if not is_agreed else NEWS if signs < 0 else AGREED
+
+
+@compiled()
+def announce(flags: np.ndarray, rank: int, count: int, digest: int) -> int:
+    """Publish this rank's count, and with it everything that it has written. Returns the `survey`."""
+    flags[rank, 1 + count % 2] = digest
+    _store_release(flags[rank], count)
+    return survey(flags, count)
 
 
 @compiled(allocates=True)

@@ -56,9 +56,9 @@ class ShmTransport:
     def _next_stage(self) -> np.ndarray:
         return self._stages[self._rounds.count % 2]
 
-    def barrier(self, digest: int, meanwhile: Chore = None) -> None:
-        self._rounds.advance(digest)
-        self._rounds.wait_for_all(self.progress, meanwhile)
+    def barrier(self, digest: int, has_news: bool = False, meanwhile: Chore = None) -> bool:
+        self._rounds.advance(digest, has_news)
+        return self._rounds.wait_for_all(self.progress, meanwhile)
 
     def all_reduce(self, digest: int, values: np.ndarray, reduction: int) -> None:
         rank = self._rank
@@ -89,12 +89,12 @@ class ShmTransport:
             if self._rank != root:
                 piece[:] = staged
 
-    def all_gather(self, digest: int, data: np.ndarray, rows: np.ndarray, meanwhile: Chore = None) -> None:
+    def all_gather(self, digest: int, data: np.ndarray, rows: np.ndarray) -> None:
         for start in range(0, max(data.size, 1), _STAGE_BYTES):
             piece = data[start : start + _STAGE_BYTES]
             staged = self._next_stage()[:, : piece.size]
             staged[self._rank] = piece
-            self.barrier(digest, meanwhile)
+            self.barrier(digest)
             rows[:, start : start + _STAGE_BYTES] = staged
 
     def all_gather_parts(self, digest: int, parts: Parts) -> None:

@@ -76,15 +76,16 @@ class Transport(Protocol):
     def mpi(self) -> MpiTransport:
         """What carries messages between two of its ranks."""
 
-    def barrier(self, digest: int) -> None: ...
+    def barrier(self, digest: int, has_news: bool = False, meanwhile: Chore = None) -> bool:
+        """Returns whether any rank has news. `meanwhile` is called for as long as a rank is missing."""
 
     def all_reduce(self, digest: int, values: np.ndarray, reduction: int) -> None: ...
 
     def broadcast(self, digest: int, data: np.ndarray, root: int) -> None:
         """`data` is bytes."""
 
-    def all_gather(self, digest: int, data: np.ndarray, rows: np.ndarray, meanwhile: Chore = None) -> None:
-        """`data` is bytes, and `rows` gets each rank's. `meanwhile` is called for as long as a rank is missing."""
+    def all_gather(self, digest: int, data: np.ndarray, rows: np.ndarray) -> None:
+        """`data` is bytes, and `rows` gets each rank's."""
 
     def all_gather_parts(self, digest: int, parts: Parts) -> None:
         """Fill in the other ranks' parts, in place."""
@@ -107,12 +108,15 @@ class Alone:
     def mpi(self) -> NoReturn:
         raise RuntimeError("One rank has nobody to send to.")
 
-    def barrier(self, *_: object) -> None:
+    def barrier(self, _digest: int, has_news: bool = False, _meanwhile: Chore = None) -> bool:
+        return has_news
+
+    def all_reduce(self, *_: object) -> None:
         pass
 
-    all_reduce = all_gather_parts = broadcast = barrier
+    all_gather_parts = broadcast = all_reduce
 
-    def all_gather(self, _digest: int, data: np.ndarray, rows: np.ndarray, _meanwhile: Chore = None) -> None:
+    def all_gather(self, _digest: int, data: np.ndarray, rows: np.ndarray) -> None:
         rows[0] = data
 
     def buckets(self, *_: object) -> Buckets:

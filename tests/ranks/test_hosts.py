@@ -14,6 +14,7 @@ import oarlock as ol
 import oarlock.distributed as dist
 from oarlock import nn
 from oarlock_comm import environment, guard, teams
+from oarlock_comm.channel import Reports
 from oarlock_comm.transport import AVG, MAX, MIN, PROD, SUM
 
 from ..jobs import wait_until
@@ -22,7 +23,6 @@ from .support import RANK, SIZE, rows, several_ranks
 
 pytestmark = several_ranks
 PASS = guard.Signature("a pass")
-NO_REPORT = np.zeros(1, np.uint8)
 
 
 @pytest.fixture
@@ -78,7 +78,7 @@ def test_a_started_bucket_arrives_while_the_rank_does_other_things(channel, acro
     wait_until(lambda: (large == SIZE).all(), 30)
     assert single == RANK
     buckets.start_next()
-    channel.finish(buckets, PASS, NO_REPORT)
+    channel.finish(buckets, PASS, b"0", Reports())
     assert single == (SIZE - 1) / 2
 
 
@@ -102,7 +102,7 @@ def test_narrow_buckets_hold_the_mean_where_the_sum_would_overflow(channel, name
     buckets.arrays[0][:] = terms[RANK]
     buckets.begin(guard.digest(PASS))
     buckets.start_next()
-    channel.finish(buckets, PASS, NO_REPORT)
+    channel.finish(buckets, PASS, b"0", Reports())
     assert_close(buckets.arrays[0].astype("float64"), np.array(terms, "float64").mean(0), 1e-2)
     assert len(set(channel.all_gather_object(buckets.arrays[0].tobytes()))) == 1
 

@@ -197,8 +197,7 @@ class FoldingReducer(Reducer):
 
     def _conclude(self, buckets: Buckets, roll: Roll | None) -> None:  # noqa: ARG002
         inside = self.layout.bucket_of
-        report = np.frombuffer(bytearray([leaf.exists for leaf in inside]), np.uint8)
-        table = self._channel.finish(buckets, self._signature, report)
+        table = self._channel.finish(buckets, self._signature, bytes([leaf.exists for leaf in inside]), self._reports)
         self._used.update(itertools.compress(inside, table.max(axis=0).tolist()))
         self._active, self._has_sent = None, True
         self._empty()

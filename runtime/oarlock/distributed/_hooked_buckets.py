@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from oarlock_comm import guard
-from oarlock_comm.channel import Channel
+from oarlock_comm.channel import Channel, Reports
 from oarlock_comm.transport import Buckets, BucketSpec
 
 from ..autograd import no_grad
@@ -57,6 +57,7 @@ class _Round:
         self.wire: Buckets | None = None
         self._specs: list[BucketSpec] = []
         self._messages: list[Array] = []
+        self._reports = Reports()
 
     def open(self, digest: int) -> None:
         self._messages = []
@@ -82,7 +83,7 @@ class _Round:
         else:
             for _ in self._specs[len(messages) :]:
                 self.wire.start_next()
-            table = channel.finish(self.wire, self._signature, report)
+            table = channel.finish(self.wire, self._signature, report.tobytes(), self._reports)
         if (table != report).any():
             require_agreement(
                 channel,

@@ -8,7 +8,6 @@ they used, in a collective of the wrapper's group, so a rank that is doing somet
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Collection, Sequence
 from typing import NoReturn
@@ -16,6 +15,7 @@ from typing import NoReturn
 import numpy as np
 
 from oarlock_comm import guard
+from oarlock_comm.channel import Reports
 from oarlock_comm.transport import Buckets
 
 from ..collectives.world import Group
@@ -69,8 +69,8 @@ class Reducer:
         self.drift = Drift(self._channel, self.name)
         self._paths = [path for path, _ in parameters]
         self._leaves = self.layout.leaves
-        self._usage = Usage(self._paths, group.ranks)
-        self._all_used = np.full(len(parameters), USED, np.uint8)
+        self._usage = Usage(self._leaves, self._paths, group.ranks)
+        self._all_used, self._reports = bytes([USED] * len(parameters)), Reports()
 
         # The pass under way. `_active` is None in a local pass, and between passes.
         self._active: Buckets | None = None
@@ -173,26 +173,27 @@ class Reducer:
         self.layout.statistics.send(buckets, counts)
 
     def _conclude(self, buckets: Buckets, roll: Roll | None) -> None:
-        table = self._channel.finish(buckets, self._signature, self._statuses())
+        table = self._channel.finish(buckets, self._signature, self._statuses(), self._reports)
         if roll is not None:
             table = with_stand_ins(table, roll.checked)
-        used_anywhere = self._usage.used_anywhere(table)
+        used = self._usage.used_anywhere(table)
         if type(buckets) is HookedBuckets:
-            buckets.complete(set(itertools.compress(self._paths, used_anywhere)))
+            buckets.complete(set(used.values()))
         self._active = None
         if roll is not None and not roll.counted.all():
             _multiply(buckets.arrays, roll.counted.size / int(roll.counted.sum()))  # The others have sent zeros.
         self.layout.statistics.receive()
 
-        bucket_of = self.layout.bucket_of
-        for leaf, used in zip(self._leaves, used_anywhere, strict=True):
-            if used and leaf in bucket_of:
+        bucket_of, untouched = self.layout.bucket_of, self._untouched
+        for leaf in used:
+            if leaf in bucket_of:
                 leaf.exists, leaf.unsynced = True, False
                 if leaf._loan is not None:
                     leaf.note_write()
-            elif leaf in self._untouched:
-                leaf.restore(self._untouched[leaf])
-        self._untouched = {}
+                if untouched:
+                    untouched.pop(leaf, None)
+        if untouched:
+            self._restore_untouched()
         if not self.allow_unused and (roll is None or roll.checked.any()):
             self._usage.require_steady(table)
         if roll is None or roll.checked.all():  # The weights of a rank that stands in are behind.
@@ -217,15 +218,18 @@ class Reducer:
             self.abandon()
             raise
 
-    def _statuses(self) -> np.ndarray:
-        statuses = [USED if leaf.unsynced and leaf.watcher is self else IDLE for leaf in self._leaves]
-        if IDLE not in statuses:
+    def _statuses(self) -> bytes:
+        for leaf in self._leaves:
+            if not leaf.unsynced or leaf.watcher is not self:
+                break
+        else:
             return self._all_used
+        statuses = [USED if leaf.unsynced and leaf.watcher is self else IDLE for leaf in self._leaves]
         masks = [forward.frozen for forward in self._forwards] or [self.layout.frozen()]
         for index, frozen in enumerate(zip(*masks, strict=True)):
             if statuses[index] == IDLE and all(frozen):
                 statuses[index] = FROZEN
-        return np.frombuffer(bytearray(statuses), np.uint8)
+        return bytes(statuses)
 
     def abandon(self) -> None:
         """Other ranks may still write to the buckets, so the gradients move out. The next pass builds new ones."""
@@ -234,6 +238,9 @@ class Reducer:
         self._active = self.layout.buckets = None
         for leaf in self.layout.bucket_of:
             leaf.move_to(None)
+        self._restore_untouched()
+
+    def _restore_untouched(self) -> None:
         for leaf, value in self._untouched.items():
             leaf.restore(value)
         self._untouched = {}

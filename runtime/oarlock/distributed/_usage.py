@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
 from oarlock_comm.guard import name_ranks
+
+from ..core.leaf import Leaf
 
 IDLE, USED, FROZEN = range(3)
 _MOST_NAMED = 20
@@ -20,24 +23,27 @@ def with_stand_ins(table: np.ndarray, is_active: np.ndarray) -> np.ndarray:
 class Usage:
     """Reads the table of one step: a row for each rank, a status for each parameter."""
 
-    def __init__(self, paths: Sequence[str], ranks: Sequence[int]) -> None:
-        self._paths, self._ranks = paths, ranks
+    def __init__(self, leaves: Sequence[Leaf], paths: Sequence[str], ranks: Sequence[int]) -> None:
+        self._leaves, self._paths, self._ranks = leaves, paths, ranks
         self._habit = np.full(len(paths), FROZEN)  # The status in earlier steps. FROZEN leaves it open.
-        self._table = b""
-        self._used: list[bool] = []
+        self._table = np.empty(0, np.uint8)
+        self._used: dict[Leaf, str] = {}
         self._is_checked = False
 
-    def used_anywhere(self, table: np.ndarray) -> list[bool]:
-        if table.tobytes() != self._table:
-            self._table, self._is_checked = table.tobytes(), False
-            self._used = np.any(table == USED, axis=0).tolist()
+    def used_anywhere(self, table: np.ndarray) -> dict[Leaf, str]:
+        """With their paths."""
+        if table is not self._table and not np.array_equal(table, self._table):
+            self._is_checked = False
+            everyone = zip(self._leaves, self._paths, strict=True)
+            self._used = dict(itertools.compress(everyone, np.any(table == USED, axis=0).tolist()))
+        self._table = table
         return self._used
 
     def require_steady(self, table: np.ndarray) -> None:
         """Raise if use differs between ranks, or from earlier steps. Call it after `used_anywhere`."""
-        if self._is_checked or not any(self._used):
+        if self._is_checked or not self._used:
             return
-        status = np.where(self._used, USED, table.min(axis=0))
+        status = np.where(np.any(table == USED, axis=0), USED, table.min(axis=0))
         faults = []
         for index, path in enumerate(self._paths):
             without = [self._ranks[row] for row in np.flatnonzero(table[:, index] != USED).tolist()]

@@ -48,7 +48,7 @@ class FlatRange:
         self, loop: Lazy, settings: Sequence[tuple[float, ...]], adjustments: Sequence[tuple[float, ...]] = ()
     ) -> None:
         first = settings[0]
-        table = np.array(first if settings.count(first) == len(settings) else settings, self._dtype, ndmin=2)
+        table = np.array([first] if settings.count(first) == len(settings) else settings, self._dtype)
         adjusted = as_table(adjustments, self._dtype) if adjustments else self._unadjusted
         loop(self._blocks, self._size, self._layout, table, adjusted)
 

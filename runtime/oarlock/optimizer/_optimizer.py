@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
-from operator import attrgetter
 from typing import Any
 
 from oarlock_comm.callers import warn
@@ -35,6 +33,7 @@ from ._groups import (
 )
 from ._plan import Plan, Rule
 from ._roster import Roster
+from ._selection import Cohort, Survey
 from ._sharding import ShardedPlan, Sharding
 from ._state import Layout, Record
 from ._step import Settings, Step
@@ -68,8 +67,6 @@ _PADDLES_HOOKS = (
     "append_regularization_ops",
     "apply_gradients",
 )
-
-_parameter, _leaf, _watcher = map(attrgetter, ("parameter", "_leaf", "watcher"))
 
 
 class Optimizer:
@@ -135,6 +132,7 @@ class Optimizer:
         self._defaults: Options  # Each Option that has been set is in it.
         self._check(self._defaults)
         self._roster = Roster()
+        self._survey: Survey | None = None
         self._plan: Plan | None = None
         if parameters is None and mode.recorder is not None:  # In static mode, `minimize` finds them.
             return
@@ -180,7 +178,7 @@ class Optimizer:
 
     def _adopt(self, listed: Sequence[Any]) -> None:
         self._roster.adopt(listed, self._new_group)
-        self._plan = None
+        self._survey = self._plan = None
 
     def _new_group(self, given: Mapping[str, Any]) -> Group:
         group = Group(given, self._defaults)
@@ -198,7 +196,7 @@ class Optimizer:
     def get_lr(self) -> float:
         """The learning rate now, before any group's or parameter's own factor."""
         rate = self._learning_rate
-        return rate() if isinstance(rate, LRScheduler) else rate
+        return rate() if callable(rate) else rate
 
     def set_lr(self, value: float) -> None:
         """Change the learning rate. It raises if that follows a schedule."""
@@ -269,46 +267,50 @@ class Optimizer:
     def step(self) -> None:
         """Update every trainable parameter that has a gradient."""
         require_unrecorded("steps an optimizer (a static Program has minimize)")
-        step, roster = Step(self.get_lr()), self._current_roster()
-        for group in roster.groups:
-            self._gather(group, step)
-        if self._plan is None or not self._plan.is_for(step):
-            self._prepare(step.entries)
-            rules, sharding = [self._rule_for(entry) for entry in step.entries], self._sharding
-            self._plan = Plan(step, rules) if sharding is None else ShardedPlan(step, rules, sharding.channel)
-        self._plan.run(step)
+        roster, survey = self._current_roster(), self._survey
+        if survey is None or not survey.is_current():
+            survey = self._survey = Survey(roster.groups)
+        step, advances = Step(self.get_lr(), survey), []
+        selection, plan = step.selection, self._plan
+        for cohort in selection.cohorts:
+            advances.append((cohort, self._add_settings(step, cohort)))
+        if plan is None or not plan.is_for(step):
+            self._prepare(selection.entries)
+            rules, sharding = [self._rule_for(entry) for entry in selection.entries], self._sharding
+            plan = self._plan = Plan(step, rules) if sharding is None else ShardedPlan(step, rules, sharding.channel)
+        plan.run(step)
 
-        for entry, powers in zip(step.entries, step.next_powers):  # noqa: B905
-            entry.powers = powers
-        count_writes(map(_parameter, step.entries))
-        for watcher in set(map(_watcher, filter(None, map(_leaf, roster.parameters)))):
-            if watcher is not None:
-                watcher.count_update()
+        for cohort, powers in advances:
+            cohort.advance(powers)
+        count_writes(selection.parameters)
+        for watcher in survey.watchers:
+            watcher.count_update()
 
     def _skip_step(self) -> None:
         """A GradScaler calls this in place of `step`."""
 
-    def _gather(self, group: Group, step: Step) -> None:
-        """Add a group's parameters to `step`. Neighbours are nearly always alike, and then share their numbers."""
-        first, rate = len(step.entries), step.rate
-        likenesses, limits = step.add(group)
-        known: dict[tuple[Traits, Powers], tuple[Settings, Powers, float]] = {}
-        for count in [1] * len(likenesses) if self._asks_about_each(group.options) else _run_lengths(likenesses):
-            start = len(step.settings)
-            entry = step.entries[start]
-            key = self._traits(entry), entry.powers or self._first_powers(entry)
-            settings, next_powers, l1 = known.get(key) or known.setdefault(key, self._numbers(group, rate, *key))
-            step.settings += [settings] * count
-            step.next_powers += [next_powers] * count
-            for position in range(start, start + count) if l1 or limits else ():
-                step.adjust(position, limits[position - first] if limits else None, l1)
+    def _add_settings(self, step: Step, cohort: Cohort) -> Powers:
+        """Returns the cohort's powers after this step."""
+        entries, powers = cohort.entries, cohort.powers
+        first = entries[0]
+        options = first.options
+        if powers is None:
+            powers = self._first_powers(first)
+        if self._asks_about_each(options):
+            traits = list(map(self._traits, entries))
+            known = {each: self._numbers(options, step.rate, each, powers) for each in set(traits)}
+            for each in traits:
+                step.add(*known[each], 1)
+        else:
+            settings, l1 = self._numbers(options, step.rate, self._traits(first), powers)
+            step.add(settings, l1, len(entries))
+        return powers and (powers[0] * float(options["beta1"]), powers[1] * float(options["beta2"]))
 
-    def _numbers(self, group: Group, rate: float, traits: Traits, powers: Powers) -> tuple[Settings, Powers, float]:
-        """The rule's settings, the powers after this step, and the coefficient of L1 decay."""
-        options, (multiplier, decay, shrink) = group.options, traits
+    def _numbers(self, options: Options, rate: float, traits: Traits, powers: Powers) -> tuple[Settings, float]:
+        """The rule's settings, and the coefficient of L1 decay."""
+        multiplier, decay, shrink = traits
         l1, l2 = (0, 0) if decay is None else _coefficients(decay)
-        advanced = powers and (powers[0] * float(options["beta1"]), powers[1] * float(options["beta2"]))
-        return self._settings(options, rate * multiplier, l2, shrink, powers), advanced, l1
+        return self._settings(options, rate * multiplier, l2, shrink, powers), l1
 
     def _asks_about_each(self, _options: Options) -> bool:
         """Whether `_traits` calls a user's function, which may tell any two parameters apart."""
@@ -363,7 +365,7 @@ class Optimizer:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy must not keep the plan, which holds the addresses of this one's arrays."""
-        return vars(self) | {"_plan": None}
+        return vars(self) | {"_plan": None, "_survey": None}
 
     # State
 
@@ -410,12 +412,6 @@ class Optimizer:
         entry.powers = as_powers((record.arrays[slot][0] for slot in self._power_slots), parameter)
         if record.master is not None and is_half(parameter.dtype):
             entry.master = moved(entry.own(record.master), parameter.place).astype(float32, order="C")
-
-
-def _run_lengths(items: list[Any]) -> list[int]:
-    if items and items.count(items[0]) == len(items):
-        return [len(items)]
-    return [len(list(run)) for _, run in itertools.groupby(items)]
 
 
 def _ids_of(wanted: Iterable[Any], parameters: Sequence[Tensor]) -> set[int]:

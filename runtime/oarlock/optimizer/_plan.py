@@ -36,10 +36,10 @@ class Plan:
     """Good for as long as steps come with the very same arrays, which they usually do."""
 
     def __init__(self, step: Step, rules: Sequence[Rule]) -> None:
-        entries, self._arrays = step.entries, step.weights + step.gradients
+        entries, self._weights, self._gradients = step.selection.entries, step.selection.weights, step.gradients
         self._rows = [
             [entry.own(weight), entry.own(gradient), *(entry.state or ())]
-            for entry, weight, gradient in zip(entries, step.weights, step.gradients, strict=True)
+            for entry, weight, gradient in zip(entries, self._weights, self._gradients, strict=True)
         ]
         self._singly: list[tuple[int, Entry, Rule]] = []
         together: dict[tuple[Any, Lazy | None, str], list[int]] = {}
@@ -56,8 +56,13 @@ class Plan:
         ]
 
     def is_for(self, step: Step) -> bool:
-        arrays = step.weights + step.gradients
-        return len(arrays) == len(self._arrays) and all(map(operator.is_, arrays, self._arrays))
+        if step.gradients is self._gradients:
+            return True
+        now, before = step.selection.weights + step.gradients, self._weights + self._gradients
+        if len(now) != len(before) or not all(map(operator.is_, now, before)):
+            return False
+        self._gradients = step.gradients
+        return True
 
     def run(self, step: Step) -> None:
         settings, adjustments = step.settings, step.adjustments

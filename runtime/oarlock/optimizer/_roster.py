@@ -19,10 +19,7 @@ class Roster:
         self.entries: list[Entry] = []
         self.parameters: list[Tensor] = []
         self._adopted: list[Any] = []
-
-    @property
-    def is_flat(self) -> bool:
-        return bool(self._adopted) and isinstance(self._adopted[0], Tensor)
+        self.is_flat = False
 
     def was_edited(self) -> bool:
         if _differ(self.listed, self._adopted):
@@ -48,7 +45,7 @@ class Roster:
             group.entries = [kept.get(id(member)) or Entry(member, group.options, group.own) for member in part]
             for entry in group.entries:
                 entry.options, entry.own_options = group.options, group.own
-        self.groups, self.parameters = groups, parameters
+        self.groups, self.parameters, self.is_flat = groups, parameters, is_flat
         self.entries = [entry for group in groups for entry in group.entries]
         self.listed[:] = self._adopted = list(parameters) if is_flat else [group.options for group in groups]
 

@@ -108,8 +108,9 @@ class Exchange:
 class ShardedPlan(Plan):
     def __init__(self, step: Step, rules: Sequence[Rule], channel: Channel) -> None:
         super().__init__(step, rules)
-        self._shares = {k: entry.share for k, entry in enumerate(step.entries) if entry.share is not None}
-        self._exchange = Exchange(channel, [(share, step.weights[k]) for k, share in self._shares.items()])
+        selection = step.selection
+        self._shares = {k: entry.share for k, entry in enumerate(selection.entries) if entry.share is not None}
+        self._exchange = Exchange(channel, [(share, selection.weights[k]) for k, share in self._shares.items()])
         # A part of any other gradient may be a copy, which would go stale.
         self._lasts = all(step.gradients[k].flags.c_contiguous for k in self._shares)
 
@@ -118,7 +119,7 @@ class ShardedPlan(Plan):
 
     def run(self, step: Step) -> None:
         for k in self._shares:
-            if (parameter := step.entries[k].parameter)._own_leaf().unsynced:
+            if (parameter := step.selection.parameters[k])._own_leaf().unsynced:
                 raise RuntimeError(
                     f"The gradient of {parameter.name} has not been averaged, and a sharded optimizer updates it for "
                     "all ranks. Run the last forward and backward before step() outside no_sync()."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import operator
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,8 @@ from ..core.place import Array, namespace_of
 from ..core.tensor import require_tensor
 from ..kernels.clipping import Limit
 from ..nn._clip import limits_for
-from ._groups import Entry, Group, Powers, working_dtype
+from ._groups import working_dtype
+from ._selection import Part, Selection
 
 Settings = tuple[float, ...]
 # A `Limit`, followed by the coefficient of L1 decay. The update applies it as it reads a gradient.
@@ -21,66 +22,64 @@ UNLIMITED = Limit()
 
 
 class Step:
-    """The lists have an item for each parameter that is updated."""
+    """`settings` and `gradients` get an item for each parameter that is updated."""
 
-    __slots__ = ("adjustments", "entries", "gradients", "next_powers", "rate", "settings", "weights")
+    __slots__ = ("adjustments", "gradients", "limits", "rate", "selection", "settings")
 
-    def __init__(self, rate: float) -> None:
-        self.rate = rate
-        self.entries: list[Entry] = []
-        self.weights: list[Array] = []
-        self.gradients: list[Array] = []
+    def __init__(self, rate: float, selection: Selection) -> None:
+        self.limits: list[Limit | None] | None = None  # What clipping leaves to the update.
+        for part in selection.parts:
+            if part.options["grad_clip"] is not None:
+                selection, self.limits = _clipped(selection)
+                break
+        self.rate, self.selection, self.gradients = rate, selection, selection.gradients
         self.settings: list[Settings] = []
-        self.next_powers: list[Powers] = []
         self.adjustments: dict[int, Adjustment] = {}  # By position, for those that have one.
 
-    def add(self, group: Group) -> tuple[list[object], list[Limit | None] | None]:
-        """Add the group's parameters that have a gradient, without their settings.
+    def add(self, settings: Settings, l1: float, count: int) -> None:
+        """The numbers for the next `count` parameters."""
+        if l1 or self.limits:
+            for position in range(len(self.settings), len(self.settings) + count):
+                self._adjust(position, self.limits[position] if self.limits else None, l1)
+        self.settings += [settings] * count
 
-        Returns a value for each, equal where the settings will be, and any limits that clipping leaves to the update.
-        """
-        entries, gradients, limits = [], [], None
-        for entry in group.entries:
-            parameter = entry.parameter
-            leaf = parameter._leaf
-            if leaf is not None and leaf.exists and not parameter._stop_gradient:
-                entries.append(entry)
-                gradients.append(leaf.array if leaf.filled else leaf.value())
-        clip = group.options["grad_clip"]
-        if clip is not None and entries:
-            limits = limits_for(clip, [entry.parameter for entry in entries], gradients)
-            if limits is None:
-                entries, gradients = _clipped_by_calling(clip, entries)
-        self.entries += entries
-        self.gradients += gradients
-        likenesses: list[object] = []
-        for entry in entries:
-            parameter = entry.parameter
-            marks = parameter.__dict__
-            self.weights.append(parameter._data)
-            powers = entry.powers if entry.powers is not None else parameter.dtype.name  # The first depend on that.
-            likenesses.append((marks.get("optimize_attr"), marks.get("regularizer"), powers))
-        return likenesses, limits
-
-    def adjust(self, position: int, limit: Limit | None, l1: float) -> None:
+    def _adjust(self, position: int, limit: Limit | None, l1: float) -> None:
         if limit is None and not l1:
             return
-        weight, adjustment = self.weights[position], (*(limit or UNLIMITED), l1)
+        weight, adjustment = self.selection.weights[position], (*(limit or UNLIMITED), l1)
         if limit is not None and limit.in_place:
-            self.entries[position].parameter._own_leaf().note_write()
+            self.selection.parameters[position]._own_leaf().note_write()
         if type(weight) is np.ndarray:
             self.adjustments[position] = adjustment
-        else:  # A device's loops take none.
-            self.gradients[position] = adjusted(self.gradients[position], weight, adjustment)
+            return
+        if self.gradients is self.selection.gradients:  # A device's loops take no adjustments.
+            self.gradients = self.gradients.copy()
+        self.gradients[position] = adjusted(self.gradients[position], weight, adjustment)
 
 
-def _clipped_by_calling(clip: Any, entries: Sequence[Entry]) -> tuple[list[Entry], list[Array]]:
-    entry_of = {id(entry.parameter): entry for entry in entries}
-    pairs = [pair for pair in clip([(each.parameter, each.parameter.grad) for each in entries]) if pair[1] is not None]
+def _clipped(selection: Selection) -> tuple[Selection, list[Limit | None]]:
+    """A clip that cannot be left to the update is called, and may change which gradients there are."""
+    parts: list[Part] = []
+    limits: list[Limit | None] = []
+    for part in selection.parts:
+        clip, found = part.options["grad_clip"], None
+        if clip is not None and part.entries:
+            found = limits_for(clip, [entry.parameter for entry in part.entries], part.gradients)
+            part = _clipped_by_calling(clip, part) if found is None else part
+        parts.append(part)
+        limits += found or [None] * len(part.entries)
+    return selection if all(map(operator.is_, parts, selection.parts)) else Selection(parts), limits
+
+
+def _clipped_by_calling(clip: Any, part: Part) -> Part:
+    entry_of = {id(entry.parameter): entry for entry in part.entries}
+    given = [(entry.parameter, entry.parameter.grad) for entry in part.entries]
+    pairs = [pair for pair in clip(given) if pair[1] is not None]
     for parameter, gradient in pairs:
         if require_tensor(gradient, "grad_clip")._data.shape != parameter._data.shape:
             raise ValueError(f"grad_clip gave {gradient._spec()} for {parameter.name}, which is {parameter._spec()}.")
-    return [entry_of[id(parameter)] for parameter, _ in pairs], [gradient._data for _, gradient in pairs]
+    entries = [entry_of[id(parameter)] for parameter, _ in pairs]
+    return Part(part.options, entries, [gradient._data for _, gradient in pairs])
 
 
 def adjusted(gradient: Array, weight: Array, adjustment: Adjustment) -> Array:
