@@ -8,8 +8,7 @@ import pytest
 import oarlock as ol
 import oarlock.distributed  # Ops register on import.
 import oarlock.metric
-from oarlock.core.op import REGISTRY, Effect, depends_on_values
-from oarlock.core.op_plan import Plans
+from oarlock.core.op import REGISTRY, Effect, Plans, depends_on_values
 from oarlock.distributed.fleet.utils import recompute
 from oarlock.static._primitives import _LOWERINGS, prim
 from oarlock.testing._differences import central_differences

@@ -12,7 +12,16 @@ import numpy as np
 from mpi4py import MPI
 
 from .mpi_buckets import MpiBuckets, OrderedBuckets, is_cuda_aware
-from .mpi_calls import Calls, count_on_host, found_news, is_agreed, is_one_piece, pieces, start_comparison, start_reduction
+from .mpi_calls import (
+    Calls,
+    count_on_host,
+    found_news,
+    is_agreed,
+    is_one_piece,
+    pieces,
+    start_comparison,
+    start_reduction,
+)
 from .parts import Parts, pass_through
 from .progress import BUSY_SECONDS, Chore, Progress
 from .spans import WAITING, span

@@ -13,7 +13,7 @@ from ..core import slots
 from ..core.graph import WRITTEN, Node
 from ..core.ir import Call, Value
 from ..core.mode import kernels
-from ..core.op_node import OpNode, join_graph
+from ..core.op_node import OpNode
 from ..core.op_plan import LEFTOVER, NOTHING, TENSOR, VALUE, Plan
 from ..core.place import Array
 from ..core.tensor import wrap
@@ -36,7 +36,7 @@ def saved_positions(plan: Plan, call: Call) -> list[int]:
 
 def node_for(plan: Plan, call: Call, inputs: Sequence[Any], out: Any, by_products: Any = None) -> OpNode:
     """The call as the walk would meet it. A Value may stand for an array."""
-    return join_graph(plan, list(map(wrap, inputs)), wrap(out), dict(call.attrs), by_products)
+    return plan.join(list(map(wrap, inputs)), wrap(out), dict(call.attrs), by_products)
 
 
 class _Gradients:

@@ -23,8 +23,8 @@ from .dtypes import DType, float32, is_half
 from .graph import Spec
 from .ir import Value
 from .mode import Unrecordable, caller_line, kernels, mode
-from .op_node import join_graph
-from .op_plan import Kernel, Plan, Plans, Rule, pattern_of
+from .op_code import write_out
+from .op_plan import Kernel, Plan, Rule, pattern_of
 from .place import Array, Namespace, as_place, common_place, namespace_of
 from .samples import Sample
 from .tensor import Tensor, require_tensor, wrap
@@ -66,6 +66,26 @@ _quiet = contextvars.Context()
 _quiet.run(np.seterr, all="ignore")
 quiet_context = _quiet.copy
 [(NUMPY_ERRORS, QUIET)] = _quiet.items()  # To set directly, where a user's code must see its own context.
+
+
+class Plans(dict[int, Plan | None]):
+    """By the pattern of the inputs. None means that no gradient is wanted."""
+
+    def __init__(self, op: Op) -> None:
+        self._op = op
+
+    def __missing__(self, pattern: int) -> Plan | None:
+        wanted = [digit == "1" for digit in f"{pattern:b}"[1:]]
+
+        def is_wanted(inputs: int | slice) -> bool:
+            return any(wanted[inputs] if isinstance(inputs, slice) else wanted[inputs : inputs + 1])
+
+        rules = [rule for rule in self._op.rules if is_wanted(rule.inputs)]
+        plan = Plan(self._op, rules, wanted) if rules else None
+        if plan is not None:
+            write_out(plan)
+        self[pattern] = plan
+        return plan
 
 
 class Op:
@@ -166,7 +186,7 @@ class Op:
             if self.rules and now["grad_enabled"]:
                 version.note_view(output, inputs[0], self, attrs.copy())
         if plan is not None:
-            join_graph(plan, inputs, output, attrs, by_products)
+            plan.join(inputs, output, attrs, by_products)
         return output
 
     def _several(
@@ -178,13 +198,13 @@ class Op:
             for output in outputs:
                 version.admit(output)
         if plan is not None:
-            join_graph(plan, inputs, outputs[0], attrs, by_products).add_outputs(outputs[1:])
+            plan.join(inputs, outputs[0], attrs, by_products).add_outputs(outputs[1:])
         return outputs
 
     def lend_history(self, inputs: Sequence[Tensor], output: Tensor, attrs: dict[str, Any]) -> None:
         """Give `output` the history that this call would have, without computing anything."""
         if plan := self._plans[pattern_of(inputs)]:
-            join_graph(plan, inputs, output, attrs, None)
+            plan.join(inputs, output, attrs, None)
 
     def run(self, arrays: Sequence[Array], attrs: dict[str, Any]) -> Any:
         """The result on plain arrays, by the kernel if it accepts them, or else by the reference."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from .op import Op
+    from .op_node import OpNode
     from .tensor import Tensor
 
 Kernel = Callable[..., Any]
@@ -29,6 +30,11 @@ class Rule(NamedTuple):
 class Plan:
     """For the calls whose inputs want a gradient where `wanted` says so, which `rules` give."""
 
+    # `op_code` writes these. `join(inputs, output, attrs, by_products)` makes a node the history of `output`, and
+    # `attrs` becomes what it has saved. `by_kernels(node, ...)` is that node's `backward_by_kernels`.
+    join: Callable[[Sequence[Tensor], Tensor, dict[str, Any], Any], OpNode]
+    by_kernels: Callable[..., Sequence[Tensor | None]]
+
     def __init__(self, op: Op, rules: list[Rule], wanted: list[bool]) -> None:
         self.op, self.rules, self.wanted = op, rules, wanted
         positions, count = op._positions, len(wanted)
@@ -44,7 +50,6 @@ class Plan:
         self.has_leftovers = "by_products" in op.backward_reads or "out" in op.backward_reads
         # The keys under which arrays are saved.
         self.bulky = [*dict(self.tensors), *["out"] * self.saves_out, *[LEFTOVERS] * self.has_leftovers]
-        self.saves_more = bool(self.shapes) or self.saves_out or self.has_leftovers  # Than inputs.
         # As in Paddle, `w * 2` computed once may feed many passes: it holds nothing from its forward.
         self.is_reusable = count == 1 and not self.bulky and not self.shapes
 
@@ -69,20 +74,3 @@ def pattern_of(inputs: Sequence[Tensor]) -> int:
     for tensor in inputs:
         pattern = 2 * pattern + (not tensor._stop_gradient)
     return pattern
-
-
-class Plans(dict[int, Plan | None]):
-    """By the pattern of the inputs. None means that no gradient is wanted."""
-
-    def __init__(self, op: Op) -> None:
-        self._op = op
-
-    def __missing__(self, pattern: int) -> Plan | None:
-        wanted = [digit == "1" for digit in f"{pattern:b}"[1:]]
-
-        def is_wanted(inputs: int | slice) -> bool:
-            return any(wanted[inputs] if isinstance(inputs, slice) else wanted[inputs : inputs + 1])
-
-        rules = [rule for rule in self._op.rules if is_wanted(rule.inputs)]
-        plan = self[pattern] = Plan(self._op, rules, wanted) if rules else None
-        return plan

@@ -42,7 +42,11 @@ def _has_gradient(parameter: Tensor) -> bool:
 
 def _likeness(entry: Entry) -> tuple[Any, ...]:
     marks, powers = vars(entry.parameter), entry.powers
-    return marks.get("optimize_attr"), marks.get("regularizer"), entry.parameter.dtype.name if powers is None else powers
+    return (
+        marks.get("optimize_attr"),
+        marks.get("regularizer"),
+        entry.parameter.dtype.name if powers is None else powers,
+    )
 
 
 class Selection:

@@ -10,7 +10,6 @@ from ..core.graph import Node, Spec
 from ..core.ir import Call, Graph, Value, replay
 from ..core.lengths import Condition
 from ..core.mode import changed_mode
-from ..core.op_node import join_graph
 from ..core.op_plan import pattern_of
 from ..core.tensor import Tensor, wrap
 from ..ops.casting import astype, clone
@@ -53,7 +52,7 @@ def differentiate(
         inputs = [wrap(value) if value in blocked else tensors[value] for value in call.inputs]
         if plan := call.op._plans[pattern_of(inputs)]:
             first, *others = (tensors[value] for value in call.outputs)
-            node = join_graph(plan, inputs, first, dict(call.attrs), None)
+            node = plan.join(inputs, first, dict(call.attrs), None)
             node.add_outputs(others)
             origins[node] = call
 
