@@ -17,6 +17,7 @@ Chore = Callable[[], None] | None
 
 BUSY_SECONDS = 0.02
 _BACKGROUND_PAUSE = 5e-5
+_UNYIELDING_SECONDS = 2e-5  # Most waits in a small step end by then, and a system call would slow the answer.
 
 
 class Alarm(NamedTuple):
@@ -79,7 +80,7 @@ class Progress:
             waited = time.monotonic() - start
             if waited >= busy_seconds:
                 time.sleep(min(waited / 100, 0.01))
-            elif self.is_awaited:
-                os.sched_yield()
-            else:
+            elif not self.is_awaited:
                 time.sleep(_BACKGROUND_PAUSE)
+            elif waited >= _UNYIELDING_SECONDS:
+                os.sched_yield()

@@ -52,7 +52,8 @@ class Accumulation(Walk):
             if not self.opaque_left:
                 self._offer_vacancies()
             self.run(seeds, retain_graph, create_graph=False)
-            watchers.sort(key=_order)  # A nested pass may have added some.
+            if len(watchers) > 1:
+                watchers.sort(key=_order)  # A nested pass may have added some.
             for watcher in watchers:
                 watcher.finish()
         except BaseException:
@@ -65,9 +66,12 @@ class Accumulation(Walk):
     def _begin(self, begun: list[Watcher], leaves: Collection[Leaf], scopes: Collection[Scope]) -> None:
         found: list[Watcher] = []
         watched: list[Leaf | Scope] = [*self.uses_left, *scopes]
+        watcher = None
         for each in watched:
-            if (watcher := each.watcher) is not None and watcher not in found and watcher not in begun:
-                found.append(watcher)
+            if each.watcher is not watcher:
+                watcher = each.watcher
+                if watcher is not None and watcher not in found and watcher not in begun:
+                    found.append(watcher)
         for watcher in sorted(found, key=_order) if len(found) > 1 else found:
             begun.append(watcher)
             watcher.begin(leaves, scopes)
@@ -94,11 +98,10 @@ class Accumulation(Walk):
 
     def filled_leaf(self, leaf: Leaf) -> None:
         """Only an outermost pass without a PyLayer has vacancies, so the gradient is final."""
-        if leaf.watcher is not None:
-            leaf.watcher.deliver(leaf, leaf.array, True)
-            return
         leaf.exists = leaf.filled = True
-        if self._carried or leaf._loan is not None:
+        if leaf.watcher is not None:
+            leaf.watcher.deliver_in_place(leaf)
+        elif self._carried or leaf._loan is not None:
             leaf.loan().scopes = self._carried
 
     def passed_opaque(self) -> None:

@@ -9,12 +9,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from operator import attrgetter
 from types import GeneratorType
 from typing import Any
 
 from ..core import slots
-from ..core.graph import WRITTEN, Edge, Node, Scope, any_write_since
+from ..core.graph import WRITTEN, Edge, Node, Scope, any_write_since, tick
 from ..core.leaf import Leaf
 from ..core.mode import kernels, mode
 from ..core.op import NUMPY_ERRORS, QUIET, Effect
@@ -22,8 +21,6 @@ from ..core.op_node import OpNode
 from ..core.place import Array, as_place
 from ..core.tensor import Retain, Tensor
 from ._ownership import is_sole_holder
-
-_made_at, _is_opaque, _is_selective = map(attrgetter, ("made_at", "is_opaque", "is_selective"))
 
 
 class Walk:
@@ -42,9 +39,9 @@ class Walk:
         uses: dict[Leaf, int] = {}
         seen: set[Node] = set()
         scopes: set[Scope] = set()
-        frontier: list[Sequence[Edge | None]] = [roots]
-        stamp, others = None, []
-        for edges in frontier:
+        steps: list[tuple[Any, Sequence[Edge | None]]] = [(None, roots)]
+        stamp, others, oldest, is_in_order = None, [], tick(), True
+        for _, edges in steps:
             for edge in edges:
                 if edge is None:
                     continue
@@ -53,17 +50,25 @@ class Walk:
                     uses[node] = uses[node] + 1 if node in uses else 1
                 elif node not in seen:
                     seen.add(node)
-                    frontier.append(node.edges)
+                    steps.append((node, node.edges))
+                    if node.made_at > oldest:
+                        is_in_order = False
+                    oldest = node.made_at
                     if node.scopes is not stamp:
                         scopes.update(stamp := node.scopes)
                     if type(node) is not OpNode:
                         others.append(node)
         self.uses_left, self.scopes = uses, scopes
         # Oldest first, each with the edges to follow.
-        self.steps = [(node, node.edges) for node in sorted(seen, key=_made_at)]
+        self.steps: list[tuple[Node, Sequence[Edge | None]]] = steps[:0:-1]
+        if not is_in_order:
+            self.steps.sort(key=lambda step: step[0].made_at)
         self._has_only_ops = not others
-        self.opaque_left: int = sum(map(_is_opaque, others))
-        if any(map(_is_selective, others)):
+        self.opaque_left, is_selective = 0, False
+        for node in others:
+            self.opaque_left += node.is_opaque
+            is_selective |= node.is_selective
+        if is_selective:
             self._drop_unreached()
 
     def _drop_unreached(self) -> None:
@@ -108,7 +113,10 @@ class Walk:
                     if type(results) is GeneratorType:
                         mode.retains_graph = retain_graph
                         for edge, gradient in results:
-                            self._send((edge,), (gradient,))
+                            if gradient is WRITTEN:
+                                self.filled_leaf(edge[0])
+                            else:
+                                self._send((edge,), (gradient,))
                         if not retain_graph:
                             node.free()
                         continue

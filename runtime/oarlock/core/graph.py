@@ -136,6 +136,9 @@ class Watcher(Protocol):
     def deliver(self, leaf: Leaf, gradient: Array | None, final: bool) -> None:
         """Add `gradient` to `leaf`. None stands for zeros. A nested pass delivers nothing final."""
 
+    def deliver_in_place(self, leaf: Leaf) -> None:
+        """The only gradient of `leaf`, which was empty, has been written into it."""
+
     def finish(self) -> None:
         """The pass has delivered everything."""
 

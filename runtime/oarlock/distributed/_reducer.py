@@ -105,13 +105,13 @@ class Reducer:
 
     def begin(self, leaves: Collection[Leaf], scopes: Collection[Scope]) -> None:
         self._channel.require_usable()
-        self._gain = gain_of(scopes)
         self._forwards = []
         syncs = None
         for scope in scopes:
             if scope.watcher is self and isinstance(scope, Forward):
                 self._forwards.append(scope)
                 syncs = syncs or not scope.local
+        self._gain = 1 if len(scopes) == len(self._forwards) else gain_of(scopes)
         is_local = not (self.syncs if syncs is None else syncs)
         if self.attendance is not None:
             self.attendance.note_pass(self, leaves, is_local)
@@ -127,7 +127,11 @@ class Reducer:
             if self.attendance is not None and not is_standing_in:
                 self.attendance.announce_layout(self, leaves)
             buckets = self.lay_out(leaves)
-        self._awaited = [sum(map(leaves.__contains__, bucket)) for bucket in layout.members]
+        awaited, bucket_of = [0] * len(layout.members), layout.bucket_of
+        for leaf in leaves:
+            if leaf in bucket_of:
+                awaited[bucket_of[leaf]] += 1
+        self._awaited = awaited
         self._started, self._untouched = 0, {}
         self._signature = guard.Signature(self._signature.kind, self.updates)
         self._active = buckets
@@ -146,11 +150,21 @@ class Reducer:
         leaf.add(gradient)
         leaf.unsynced = True
         if final and active is not None:
-            awaited, bucket = self._awaited, self.layout.bucket_of[leaf]
-            awaited[bucket] -= 1
-            if not awaited[bucket]:
-                while self._started < len(awaited) and not awaited[self._started]:
-                    self._start_next(active)
+            self._count_final(leaf, active)
+
+    def deliver_in_place(self, leaf: Leaf) -> None:
+        if self._gain != 1:
+            leaf.array *= self._gain
+        leaf.unsynced = True
+        if self._active is not None:
+            self._count_final(leaf, self._active)
+
+    def _count_final(self, leaf: Leaf, buckets: Buckets) -> None:
+        awaited, bucket = self._awaited, self.layout.bucket_of[leaf]
+        awaited[bucket] -= 1
+        if not awaited[bucket]:
+            while self._started < len(awaited) and not awaited[self._started]:
+                self._start_next(buckets)
 
     def _start_next(self, buckets: Buckets) -> None:
         for leaf in self.layout.members[self._started]:

@@ -6,12 +6,14 @@ numbered names.
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from operator import is_
 from typing import Any
 
 from ..core.tensor import Tensor
 from ._code import contents_of
+from ._identities import Identities
 from ._nests import is_same
 from ._survey import UNREAD_BY_CALLS, Survey
 
@@ -42,6 +44,7 @@ class Guards:
         self._scope: dict[str, Any] = {"is_same": is_same, "has_members": _has_members, "MISSING": _MISSING}
         self._names: dict[int, str] = {}
         self._conditions: dict[str, None] = {}
+        self._counted: list[Collection[Any]] = []
         self._guard_members(survey)
         self._guard_values(survey)
         self._guard_tensors([*survey.tensors, *captured])
@@ -71,22 +74,31 @@ class Guards:
 
         for namespace in survey.namespaces:
             if has_only_watched(namespace):  # So none can make room for another unnoticed.
-                self._require("len({}) == {}", namespace, len(namespace))
+                self._guard_length(namespace)
             else:
                 self._require("[*{}] == {}", namespace, list(namespace))
         for mapping, name in survey.missing:
             self._require("{} not in {}", name, mapping)
         for container in survey.containers:
             if not container:
-                self._require("not {}", container)
+                self._guard_length(container)
             elif all(type(member) is str for member in container) and isinstance(container, dict):
                 self._require("[*{}] == {}", container, list(container))
             else:
                 self._require("has_members({}, {})", container, list(container))
 
+    def _guard_length(self, container: Collection[Any]) -> None:
+        if type(container) in (dict, OrderedDict, list, set):
+            self._counted.append(container)
+        else:
+            self._require("len({}) == {}", container, len(container))
+
     def _guard_values(self, survey: Survey) -> None:
+        plain = {(id(mapping), key): (mapping, key) for mapping, key in survey.items if Identities.serves(mapping, key)}
+        self._require("{}()", Identities(list(plain.values()), self._counted).hold)
         for item in self._items:
-            self._require("{0}[{1}] is {2} or is_same({0}[{1}], {2})", *item)
+            if not Identities.serves(*item[:2]):
+                self._require("{0}[{1}] is {2} or is_same({0}[{1}], {2})", *item)
         for owner, name in survey.attributes:
             condition = "(now := getattr({0}, {1}, MISSING)) is {2} or is_same(now, {2})"
             condition = f"{{0}}.{name} is {{2}}" if name in ("__class__", "__code__") else condition

@@ -136,7 +136,8 @@ class StaticFunction:
             args, kwargs = map_leaves(_as_tensor, (args, kwargs))
             return self(*args, **kwargs)
         repeats = None
-        if len(tensors) > 1 and len(set(ids := list(map(id, tensors)))) < len(ids):
+        if len(tensors) > 1 and len({id(tensor) for tensor in tensors}) < len(tensors):
+            ids = list(map(id, tensors))
             repeats, tensors = tuple(map(ids.index, ids)), list(dict(zip(ids, tensors, strict=True)).values())
         policy, training = now["autocast"], self._training if self._layer is None else self._layer.training
         settings = now["grad_enabled"], policy and policy.key, training, get_default_dtype(), as_place(None)._device

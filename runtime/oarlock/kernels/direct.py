@@ -38,7 +38,7 @@ def _python_api(name: str, result: Any, *parameters: Any) -> Any:
 
 
 def direct(body: Callable[..., int]) -> Lazy:
-    """`body` returns a new reference: an array from `new_array`, or a `reference` to anything else."""
+    """`body` returns a new reference: from `new_array` or `new_integer`, or a `reference` to anything else."""
     part, arity = inlined(body), body.__code__.co_argcount
 
     @intrinsic
@@ -93,15 +93,45 @@ def reference(_typing: Any, identity: Any) -> Any:
     return identity(identity), generate
 
 
-@intrinsic
-def integer(_typing: Any, identity: Any) -> Any:
+def _from_python_api(name: str) -> Lazy:
+    """A function of Python's C API whose arguments and result are all words. Objects go by their ids."""
+
+    def definition(_typing: Any, words: Any) -> Any:
+        from numba import types
+        from numba.core import cgutils
+
+        def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+            return call(builder, name, cgutils.intp_t, *cgutils.unpack_tuple(builder, args[0]))
+
+        return types.intp(types.UniTuple(types.intp, len(words))), generate
+
+    return intrinsic(definition)
+
+
+_value_of_int, _new_int = _from_python_api("PyLong_AsSsize_t"), _from_python_api("PyLong_FromSsize_t")
+_dict_item, _length = _from_python_api("PyDict_GetItem"), _from_python_api("PyObject_Size")
+
+
+@inlined
+def integer(identity: int) -> int:
     """The value of a Python `int`."""
-    from llvmlite import ir
+    return _value_of_int((identity,))
 
-    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        return call(builder, "PyLong_AsSsize_t", args[0].type, builder.inttoptr(args[0], ir.IntType(8).as_pointer()))
 
-    return identity(identity), generate
+@inlined
+def new_integer(value: int) -> int:
+    return _new_int((value,))
+
+
+@inlined
+def item_of(mapping: int, key: int) -> int:
+    """The id of a dict's item, or 0 if it has none."""
+    return _dict_item((mapping, key))
+
+
+@inlined
+def length_of(container: int) -> int:
+    return _length((container,))
 
 
 @inlined

@@ -10,6 +10,7 @@ Denormals count as zero here. The moments of a parameter without gradient decay 
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -38,6 +39,7 @@ class FlatRange:
         self._layout[1:, _FIRST] = ends[:-1]
         self._blocks, self._size = int(ends[-1]), int(self._layout[:, _SIZE].sum())
         self._unadjusted = np.empty((0, 0), self._dtype)
+        self._shared: Any = None  # The table of one row, which costs less to fill than to make.
 
     @staticmethod
     def serves(row: Sequence[Any]) -> bool:
@@ -47,8 +49,13 @@ class FlatRange:
     def update(
         self, loop: Lazy, settings: Sequence[tuple[float, ...]], adjustments: Sequence[tuple[float, ...]] = ()
     ) -> None:
-        first = settings[0]
-        table = np.array([first] if settings.count(first) == len(settings) else settings, self._dtype)
+        if settings.count(settings[0]) == len(settings):
+            if self._shared is None:
+                self._shared = np.empty((1, len(settings[0])), self._dtype)
+                self._fill_shared = struct.Struct(self._dtype.char * len(settings[0])).pack_into
+            self._fill_shared(table := self._shared, 0, *settings[0])
+        else:
+            table = np.array(settings, self._dtype)
         adjusted = as_table(adjustments, self._dtype) if adjustments else self._unadjusted
         loop(self._blocks, self._size, self._layout, table, adjusted)
 

@@ -13,10 +13,15 @@ class Recent(OrderedDict[Hashable, _Item]):
     """Keeps the `limit` entries that were fetched last."""
 
     limit = 64
+    _newest: _Item | None = None
 
     def fetch(self, key: Hashable, make: Callable[[], _Item]) -> _Item:
-        item = self.pop(key, None)
-        self[key] = item = make() if item is None else item
-        if len(self) > self.limit:
-            self.popitem(last=False)
+        item = self.get(key)
+        if item is None:
+            self[key] = item = make()
+            if len(self) > self.limit:
+                self.popitem(last=False)
+        elif item is not self._newest:  # Each use of a long key hashes it anew.
+            self.move_to_end(key)
+        self._newest = item
         return item

@@ -72,7 +72,7 @@ class Plan:
         reach = sources_of_gradient(graph, tracked)
         self.sources = [reach.get(value, 0) for value in own]
         self.wanted = [any(bits >> position & 1 for bits in self.sources) for position in range(len(tracked))]
-        self._is_tracked = any(self.wanted)
+        self.sought = [(position, value.dtype) for position, value in enumerate(graph.inputs) if self.wanted[position]]
         self._node_type = _SelectiveNode if len(set(self.sources) - {0}) > 1 else ProgramNode
 
     @functools.cached_property
@@ -85,7 +85,7 @@ class Plan:
 
     def __call__(self, inputs: list[Tensor]) -> list[Tensor]:
         kept, bookmark = inputs, None
-        if self._is_tracked:
+        if self.sought:
             if self.written:  # Backward needs what they hold now.
                 kept = inputs.copy()
                 for position in self.written:
@@ -99,8 +99,10 @@ class Plan:
                 inputs[position]._data[...] = new
                 inputs[position]._note_write()
         outputs = list(map(wrap, arrays))
-        if self._is_tracked:
-            edges = [tensor._source() if is_wanted else None for tensor, is_wanted in zip(inputs, self.wanted)]  # noqa: B905
+        if self.sought:
+            edges: list[Edge | None] = [None] * len(inputs)
+            for position, _ in self.sought:
+                edges[position] = inputs[position]._source()
             node = self._node_type(edges, self.specs)
             node.plan, node.inputs, node.saved, node.bookmark = self, kept, saved, bookmark
             node.versions = [outputs[index]._shared_version() for index in self._read_outputs]
@@ -126,7 +128,7 @@ class ProgramNode(Node):
             self._refuse_changed(self.plan.graph.inputs if self._must_run_again() else self.plan.compiled.reads)
 
     def _must_run_again(self) -> bool:
-        return not self.plan.saves or any(version.count for version in self.versions)
+        return not self.plan.saves or (bool(self.versions) and any(version.count for version in self.versions))
 
     def _refuse_changed(self, read: Collection[Value]) -> None:
         for value, tensor in zip(self.plan.graph.inputs, self.inputs, strict=True):
@@ -146,10 +148,10 @@ class ProgramNode(Node):
     def _deliveries(
         self, gradients: Sequence[Tensor | None], edges: Sequence[Edge | None], vacancies: Any
     ) -> Iterator[tuple[Edge, Any]]:
-        into = []
-        for edge, value in zip(edges, self.plan.graph.inputs):  # noqa: B905
-            vacancy = edge and vacancies.get(edge[0])
-            into.append(vacancy if vacancy is None or vacancy.dtype == value.dtype else None)
+        into: list[Array | None] = [None] * len(edges)
+        for position, dtype in self.plan.sought:
+            if (edge := edges[position]) and (vacancy := vacancies.get(edge[0])) is not None and vacancy.dtype is dtype:
+                into[position] = vacancy
         arrays = [None if gradient is None else gradient._data for gradient in gradients]
         arrays += [None] * len(self.plan.written)
         for position, array in self.plan.compiled.backward(self.saved, arrays, into, mode.retains_graph):
