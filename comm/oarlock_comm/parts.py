@@ -26,7 +26,7 @@ def _rounds(arrays: Sequence[np.ndarray], width: int) -> Iterator[_Round]:
 
 
 def pass_through(
-    parts: Parts, rank: int, width: int, next_stage: Callable[[], np.ndarray], meet: Callable[[list[int]], None]
+    parts: Parts, rank: int, width: int, next_stage: Callable[[], np.ndarray], meet: Callable[[list[int]], object]
 ) -> None:
     """`next_stage` gives a row for each rank. `meet` gets how much of each is in use, and shows them to all."""
     for rounds in itertools.zip_longest(*(_rounds(arrays, width) for arrays in parts), fillvalue=()):

@@ -15,9 +15,9 @@ pytestmark = [pytest.mark.mpi, pytest.mark.filterwarnings("error:to_static")]
 def test_gradients_are_the_whole_batchs_and_arrive_last_layer_first(is_outside, monkeypatch):
     alone, model, arrivals = mlp(3, 4, 4, 2), mlp(3, 4, 4, 2), []
     wrapped = ol.jit.to_static(ol.DataParallel(model)) if is_outside else ol.DataParallel(ol.jit.to_static(model))
-    deliver = Reducer.deliver
+    count = Reducer._count_final
     monkeypatch.setattr(
-        Reducer, "deliver", lambda self, leaf, *rest: (arrivals.append(leaf), deliver(self, leaf, *rest))
+        Reducer, "_count_final", lambda self, leaf, *rest: (arrivals.append(leaf), count(self, leaf, *rest))
     )
     for step in range(2):
         batch = ol.to_tensor(normal(12, 3, seed=step))

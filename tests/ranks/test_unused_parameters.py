@@ -1,12 +1,14 @@
 """Parameters that some ranks or steps do not use."""
 
+import itertools
+
 import pytest
 
 import oarlock as ol
 from oarlock import nn
 
 from ..support import mlp
-from .support import RANK, assert_same_bits, rows, several_ranks
+from .support import RANK, SIZE, assert_same_bits, assert_same_gradients, rows, several_ranks
 
 
 class Routed(nn.Layer):
@@ -65,3 +67,21 @@ def test_without_the_flag_a_change_of_use_raises_on_every_rank_in_that_step(seco
             loss_of(model, RANK, second_route).backward()
     loss_of(model, RANK, [0, 1]).backward()
     assert_same_bits([parameter.grad for parameter in model.parameters()])
+
+
+@several_ranks
+def test_use_travels_only_when_some_ranks_has_changed(monkeypatch):
+    model, alone = ol.DataParallel(Routed(), find_unused_parameters=True), Routed()
+    transport, gathers, counts = model.group._channel.transport, [], []
+    gather = transport.all_gather
+    for route_of_last in ([0], [0], [0, 1], [0, 1], [2], [0], [0]):
+        routes = [[0]] * (SIZE - 1) + [route_of_last]
+        for parameter in [*model.parameters(), *alone.parameters()]:
+            parameter.clear_gradient(False)
+        with monkeypatch.context() as patch:
+            patch.setattr(transport, "all_gather", lambda *arguments: (gathers.append(1), gather(*arguments)))
+            loss_of(model, RANK, routes[RANK]).backward()
+        (sum(loss_of(alone, rank, route) for rank, route in enumerate(routes)) / SIZE).backward()
+        assert_same_gradients(model, alone)
+        counts.append(len(gathers))
+    assert [after > before for before, after in itertools.pairwise(counts)] == [False, True, False, True, True, False]

@@ -154,7 +154,7 @@ class Reducer:
 
     def deliver_in_place(self, leaf: Leaf) -> None:
         if self._gain != 1:
-            leaf.array *= self._gain
+            _multiply([leaf.memory()], self._gain)
         leaf.unsynced = True
         if self._active is not None:
             self._count_final(leaf, self._active)

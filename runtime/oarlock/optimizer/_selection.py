@@ -74,8 +74,8 @@ class Survey(Selection):
         gradients = [[entry.parameter._own_leaf().value() for entry in entries] for entries in chosen]
         super().__init__(list(map(Part, [group.options for group in groups], chosen, gradients)))
         everyone = [entry.parameter for group in groups for entry in group.entries]
-        self._leaves = [(each, each._leaf, each._leaf and each._leaf.watcher) for each in everyone]
-        self.watchers = {watcher for _, _, watcher in self._leaves} - {None}
+        self._leaves = [(each, each._leaf, None if each._leaf is None else each._leaf.watcher) for each in everyone]
+        self.watchers = {watcher for _, _, watcher in self._leaves if watcher is not None}
         self._resting = [parameter for parameter in everyone if not _has_gradient(parameter)]
         facts = list(zip(self.entries, self.parameters, self.weights, self.gradients, strict=True))
         self._facts = [(each, facts[each.start : each.start + len(each.entries)]) for each in self.cohorts]
