@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import oarlock as ol
-from oarlock.autograd._ownership import is_sole_holder
 from oarlock.core import slots
 from oarlock.core.memory import empty
+from oarlock.core.ownership import is_sole_holder
 from oarlock.core.tensor import wrap
 
 from .support import assert_close, leaf, normal

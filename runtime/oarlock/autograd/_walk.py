@@ -18,9 +18,9 @@ from ..core.leaf import Leaf
 from ..core.mode import kernels, mode
 from ..core.op import NUMPY_ERRORS, QUIET, Effect
 from ..core.op_node import OpNode
+from ..core.ownership import is_sole_holder
 from ..core.place import Array, as_place
 from ..core.tensor import Retain, Tensor
-from ._ownership import is_sole_holder
 
 
 class Walk:

@@ -20,11 +20,13 @@ from .graph import WRITTEN, tick
 from .mode import mode
 from .op_node import Leftovers, OpNode, apply_rule
 from .op_plan import LEFTOVER, LEFTOVERS, NOTHING, TENSOR, TENSORS, VALUE, Plan, Rule
+from .ownership import is_sole_holder
 from .place import Array, place_of
 from .tensor import Tensor, wrap
 
 _MOST_LISTED = 6  # Inputs. More get a loop, so that each longer `concat` does not need new code.
 
+_IS_SPARE = f"gradients[0]._data.size >= {1 << 16} and is_sole_holder(gradients, 0)"  # Less stays in the cache.
 _EDGE = (
     "None if {}._stop_gradient"
     " else (not each._version or not each._version.history_changed_at) and each._edge or each._source()"
@@ -46,6 +48,7 @@ def join(inputs, output, saved, by_products):
 # Each result that is found clears its edge, and whatever edge is left at the end goes to its rule.
 _BY_KERNELS = """
 def by_kernels(node, gradients, edges, vacancies):
+    is_spare = {is_spare}
     saved, dy, results = node.saved, gradients[0]._data, [None] * len(edges)
     is_plain = type(dy) is ndarray and dy.itemsize != 2 and len(gradients) == 1
 {body}
@@ -123,6 +126,17 @@ def _join_text(plan: Plan) -> str:
     return _JOIN.format(edges=f"[{edges}]", saving=_block(saving))
 
 
+def _overwrites(plan: Plan) -> bool:
+    """Whether one kernel is all that reads the output's gradient, and can write the first input's over it."""
+    kernel = plan.op.backward_kernel or (len(plan.rules) == 1 and plan.rules[0].kernel)
+    return plan.wanted[0] and getattr(kernel, "overwrites", False)
+
+
+def _target(position: int, plan: Plan) -> str:
+    is_offered = position == 0 and _overwrites(plan)
+    return "dy if is_spare and is_plain and into0 is None else into0" if is_offered else f"into{position}"
+
+
 def _all_at_once_text(plan: Plan, positions: Sequence[int]) -> str:
     def argument(name: str, source: int) -> str:
         if source == LEFTOVER:
@@ -132,7 +146,7 @@ def _all_at_once_text(plan: Plan, positions: Sequence[int]) -> str:
     return _ALL_AT_ONCE.format(
         condition=f" and (leftovers := saved[{LEFTOVERS!r}]) and leftovers.is_intact()" * plan.has_leftovers,
         offers=_block(_OFFER.format(k=k) for k in positions),
-        into=", ".join(f"into{k}" if is_wanted else "None" for k, is_wanted in enumerate(plan.wanted)),
+        into=", ".join(_target(k, plan) if is_wanted else "None" for k, is_wanted in enumerate(plan.wanted)),
         arguments=", ".join(argument(*read) for read in plan.backward_reads),
         results=_block((_RESULT.format(k=k, source=f"arrays[{k}]") for k in positions), 2),
     )
@@ -151,9 +165,10 @@ def _by_kernels_text(plan: Plan) -> str:
             parts.append(_RULE_FOR_SEVERAL.format(n=n))
             continue
         arguments = "".join(f", saved[{name!r}]{'._data' * is_tensor}" for name, is_tensor in reads)
-        result = _block([_RESULT.format(k=k, source=f"kernel(into{k}, dy{arguments})")])
+        result = _block([_RESULT.format(k=k, source=f"kernel({_target(k, plan)}, dy{arguments})")])
         parts.append(_ONE_RULE.format(k=k, n=n, kernel=kernel and f"rule{n}.kernel", result=result))
-    return _BY_KERNELS.format(body=_block([*(f"edge{k} = edges[{k}]" for k in positions), *parts]))
+    body = _block([*(f"edge{k} = edges[{k}]" for k in positions), *parts])
+    return _BY_KERNELS.format(is_spare=_overwrites(plan) and _IS_SPARE, body=body)
 
 
 @functools.lru_cache(1024)
@@ -165,7 +180,7 @@ def _code_of(text: str, name: str) -> CodeType:
 
 def write_out(plan: Plan) -> None:
     """Give `plan` its `join` and `by_kernels`."""
-    scope = _SCOPE | {"plan": plan} | {f"rule{n}": rule for n, rule in enumerate(plan.rules)}
+    scope: dict[str, Any] = _SCOPE | {"plan": plan} | {f"rule{n}": rule for n, rule in enumerate(plan.rules)}
     exec(_code_of(_join_text(plan) + _by_kernels_text(plan), plan.op.name), scope)
     plan.join, plan.by_kernels = scope["join"], scope["by_kernels"]
 
@@ -178,6 +193,7 @@ _SCOPE: dict[str, Any] = {
     "apply_rule": apply_rule,
     "float32": float32,
     "is_floating": is_floating,
+    "is_sole_holder": is_sole_holder,
     "kernel_on_device": _kernel_on_device,
     "mode": mode,
     "ndarray": ndarray,

@@ -162,13 +162,14 @@ def backward(
     dw: Any,
     db: Any,
     epilogue: Epilogue | None,
+    is_spare: bool,
 ) -> np.ndarray | None:
-    """Fills `dw` and `db`, and returns the gradient of `x` if that is wanted."""
+    """Fills `dw` and `db`, and returns the gradient of `x` if that is wanted: in `dy`, if that `is_spare`."""
     x, plan = _dense(x, groups)
     pull = dy if dy.strides == x.strides else _as_planned(dy, groups, plan)
     sums, table = summed(pull, x, plan.sweep), table_for(plan.sweep)
     _backward_table(id(sums), id(moments), id(weight), id(table), id(dw), id(db), groups.epsilon, *plan.numbers)
-    return scaled(x, table, plan.sweep, pull, epilogue) if wants_dx else None
+    return scaled(x, table, plan.sweep, pull, epilogue, is_spare and pull is dy) if wants_dx else None
 
 
 @compiled()

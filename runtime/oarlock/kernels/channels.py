@@ -20,6 +20,7 @@ from .epilogues import Epilogue, finish
 from .memory import empty
 from .native import address, data_of, pointer
 from .simd import convert, lanes, load, load_like, spread, store, total
+from .streams import STREAMED, end_streams, store_or_stream
 from .threads import parallel
 
 CENTRE, SCALE, SHIFT, PULL_SCALE = range(4)  # The rows of a table for `scaled`.
@@ -151,10 +152,10 @@ def sums_of(u: np.ndarray, v: np.ndarray, is_last: bool, sets: int) -> np.ndarra
 
 @parallel
 def _scale_columns(
-    start: int, stop: int, _thread: int, x: int, pull: int, table: int, y: int, rows: int, columns: int, job: int
+    start: int, stop: int, _thread: int, x: int, pull: int, table: int, y: int, shape: Any, job: int
 ) -> None:
-    p, q, out = data_of(x, F32), data_of(pull or x, F32), data_of(y, F32)
-    finished = start
+    (size, rows, columns), p, q, out = shape, data_of(x, F32), data_of(pull or x, F32), data_of(y, F32)
+    finished, streams = start, size >= STREAMED and not job and y != pull and columns % (LINE // 4) == 0
     for each in range(start // rows, -(-stop // rows)):
         entries = aligned(table, F32) + each * 4 * columns
         for row in range(max(start, each * rows), min(stop, (each + 1) * rows)):
@@ -164,10 +165,15 @@ def _scale_columns(
                 value = offset * load(entry + SCALE * columns, count) + load(entry + SHIFT * columns, count)
                 if pull:
                     value += load(q + at, count) * load(entry + PULL_SCALE * columns, count)
-                store(out + at, value, count)
+                if streams:
+                    store_or_stream(out + at, value, True)
+                else:
+                    store(out + at, value, count)
             if job and ((row + 1 - finished) * columns >= _PIECE or row + 1 == stop):
                 finish(job, columns, finished, 0, row + 1 - finished, columns)
                 finished = row + 1
+    if streams:
+        end_streams()
 
 
 @parallel
@@ -198,14 +204,20 @@ def _scale_rows(
 
 
 def scaled(
-    x: np.ndarray, table: np.ndarray, sweep: Sweep, pull: np.ndarray | None = None, epilogue: Epilogue | None = None
+    x: np.ndarray,
+    table: np.ndarray,
+    sweep: Sweep,
+    pull: Any = None,
+    epilogue: Epilogue | None = None,
+    is_spare: bool = False,
 ) -> np.ndarray:
-    """`(x - centre) * scale + shift`, plus `pull * pull_scale`, laid out as `x` is."""
+    """`(x - centre) * scale + shift`, plus `pull * pull_scale`, laid out as `x` is, or in `pull` if it `is_spare`."""
     is_last, sets, channels, size, rows, columns, _, tasks = sweep
-    y, other = np.ndarray(x.shape, x.dtype, empty((size,), x.dtype), 0, x.strides), 0 if pull is None else id(pull)
+    y = pull if is_spare else np.ndarray(x.shape, x.dtype, empty((size,), x.dtype), 0, x.strides)
+    other = 0 if pull is None else id(pull)
     job = epilogue.over(y, columns if is_last else rows) if epilogue else 0
     if is_last:
-        _scale_columns(sets * rows, size, id(x), other, id(table), id(y), rows, columns, job)
+        _scale_columns(sets * rows, size, id(x), other, id(table), id(y), (size, rows, columns), job)
     else:
         _scale_rows(tasks, size, id(x), other, id(table), id(y), rows, channels, sets, job)
     return y

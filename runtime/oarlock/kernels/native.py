@@ -9,7 +9,7 @@ from typing import Any
 
 from oarlock_comm.jit import intrinsic
 
-_IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
+IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 _FLUSH_TO_ZERO_AND_DENORMALS_ARE_ZERO = 0x8040
 
 
@@ -201,7 +201,7 @@ def pause(_typing: Any) -> Any:
     from numba import types
 
     def generate(context: Any, builder: Any, _signature: Any, _args: Any) -> Any:
-        if _IS_X86:
+        if IS_X86:
             call(builder, "llvm.x86.sse2.pause", ir.VoidType())
         return context.get_dummy_value()
 
@@ -225,7 +225,7 @@ def flush_denormals(_typing: Any) -> Any:
     from numba import types
 
     def generate(context: Any, builder: Any, _signature: Any, _args: Any) -> Any:
-        if not _IS_X86:
+        if not IS_X86:
             return context.get_constant(types.int32, 0)
         old = _call_with_control_word(builder, "stmxcsr")
         _call_with_control_word(builder, "ldmxcsr", builder.or_(old, old.type(_FLUSH_TO_ZERO_AND_DENORMALS_ARE_ZERO)))
@@ -239,7 +239,7 @@ def restore_denormals(_typing: Any, old: Any) -> Any:
     from numba import types
 
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        if _IS_X86:
+        if IS_X86:
             _call_with_control_word(builder, "ldmxcsr", args[0])
         return context.get_dummy_value()
 

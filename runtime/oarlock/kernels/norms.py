@@ -59,8 +59,12 @@ def standardize_backward(
     weight = np.ones(count, _FLOAT32) if weight is None else ascontiguousarray(weight)
     dw = np.empty(count, _FLOAT32) if into[1] is None else into[1]
     db = np.empty(count, _FLOAT32) if len(into) < 3 or into[2] is None else into[2]
-    family = row_norms if len(groups.view) == 2 else channel_norms
-    return family.backward(dy, x, weight, groups, by_products["statistics"], wanted[0], dw, db, epilogue), dw, db
+    arguments = dy, x, weight, groups, by_products["statistics"], wanted[0], dw, db, epilogue
+    dx = row_norms.backward(*arguments) if len(groups.view) == 2 else channel_norms.backward(*arguments, into[0] is dy)
+    return dx, dw, db
+
+
+standardize_backward.overwrites = True  # type: ignore[attr-defined]
 
 
 def running_moments(

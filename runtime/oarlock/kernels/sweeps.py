@@ -24,6 +24,7 @@ from .direct import axes_of, dense_size, direct, integer, new_array, none, refer
 from .native import address, call_address, data_of, on_stack, pointer
 from .packing import pack
 from .simd import lanes, load, spread, store
+from .streams import STREAMED, end_streams, store_or_stream
 from .threads import parallel
 
 Kernel = Any  # A function, which may have a `vector`.
@@ -114,7 +115,9 @@ def _straight(
     zero, at = np.float32(0), start * _BLOCK
     first, second, target = data_of(x, zero) + at, data_of(y, zero) + at, data_of(out, zero) + at
     count = min(stop * _BLOCK, size) - at
-    call_address(routine, (count, address(first), address(second), address(data_of(numbers, zero)), address(target)))
+    streams = np.intp(size >= STREAMED and out != x and out != y)
+    operands = address(first), address(second), address(data_of(numbers, zero))
+    call_address(routine, (count, *operands, address(target), streams))
 
 
 @direct
@@ -132,7 +135,7 @@ def _at_once(routine: int, numbers: int, x: int, y: int) -> int:
     out = new_array(ndim, shape)
     if out:
         first, second, target = address(data_of(x, 0)), address(data_of(y, 0)), address(data_of(out, 0))
-        call_address(integer(routine), (size, first, second, address(data_of(numbers, 0)), target))
+        call_address(integer(routine), (size, first, second, address(data_of(numbers, 0)), target, 0))
     return out
 
 
@@ -164,7 +167,7 @@ def _one_tile(tile: int, routine: int, plan: int, numbers: int, x: int, y: int, 
     first, second, constants = starts[0], starts[operands - 1], address(data_of(numbers, zero))
     target = address(data_of(out, zero) + ((matrix * all_rows + top) * all_columns + left))
     for _ in range(1 if is_one_run else rows):
-        call_address(routine, (rows * columns if is_one_run else columns, first, second, constants, target))
+        call_address(routine, (rows * columns if is_one_run else columns, first, second, constants, target, 0))
         first, second, target = first + row_bytes[0], second + row_bytes[operands - 1], target + 4 * all_columns
 
 
@@ -180,7 +183,7 @@ def _routine(function: Callable[..., Any], operands: int, cost: int = 1) -> Call
     """Gives the address of the function's routine. After its operands, the function takes up to three numbers."""
     part, numbers, is_cheap = inlined(function), function.__code__.co_argcount - operands, cost == 1
 
-    def routine(count: int, first: int, second: int, constants: int, target: int) -> None:
+    def routine(count: int, first: int, second: int, constants: int, target: int, streams: int) -> None:
         zero = np.float32(0)
         x, y, out, known = pointer(first, zero), pointer(second, zero), pointer(target, zero), pointer(constants, zero)
         rest = (known[0], known[1], known[2])[:numbers]
@@ -194,10 +197,12 @@ def _routine(function: Callable[..., Any], operands: int, cost: int = 1) -> Call
             b = part(*((load(x + j), load(y + j))[:operands] + rest))
             c = part(*((load(x + k), load(y + k))[:operands] + rest))
             d = part(*((load(x + m), load(y + m))[:operands] + rest))
-            store(out + i, a)
-            store(out + j, b)
-            store(out + k, c)
-            store(out + m, d)
+            store_or_stream(out + i, a, streams)
+            store_or_stream(out + j, b, streams)
+            store_or_stream(out + k, c, streams)
+            store_or_stream(out + m, d, streams)
+        if streams:
+            end_streams()
         for i in range(unrolled, count, step):
             vectors = (load(x + i, count - i), load(y + i, count - i))[:operands]
             store(out + i, part(*(vectors + rest)), count - i)
@@ -215,8 +220,10 @@ def _sweep(plan: _Plan, routine: int, cost: int, *arrays: np.ndarray) -> None:
         _by_tiles(tiles, size * cost, routine, id(words), *map(id, arrays))
 
 
-def _run(routine: Callable[[], int], cost: int, x: np.ndarray, y: np.ndarray, numbers: Any) -> np.ndarray | None:
-    """A function of one operand gets it twice."""
+def _run(
+    routine: Callable[[], int], cost: int, x: np.ndarray, y: np.ndarray, numbers: Any, is_spare: bool = False
+) -> np.ndarray | None:
+    """A function of one operand gets it twice. If `y` `is_spare`, it may become the result."""
     if x.dtype != _FLOAT32:
         return None
     constants = np.array((*numbers, 0, 0), _FLOAT32) if numbers else _NO_NUMBERS
@@ -226,6 +233,9 @@ def _run(routine: Callable[[], int], cost: int, x: np.ndarray, y: np.ndarray, nu
         return None
     if (plan := _plan(x.shape, x.strides, y.shape, y.strides)) is None:
         return None
+    if is_spare and plan.words is None and x.shape == y.shape:
+        _sweep(plan, routine(), cost, constants, x, y, y)
+        return y
     out = memory.empty(plan.stored_shape, _FLOAT32)
     _sweep(plan, routine(), cost, constants, x, y, out)
     return out if plan.axes is None else out.transpose(plan.axes)
@@ -266,7 +276,9 @@ def gradient(cost: int = 1) -> Callable[[Callable[..., Any]], Kernel]:
     def define(function: Callable[..., Any]) -> Kernel:
         routine, part = _routine(function, 2, cost), inlined(function)
         marked = with_vector(lambda **attrs: (part, attrs.values()), cost)
-        return marked(lambda _into, dy, saved, *numbers: _run(routine, cost, saved, dy, numbers))
+        kernel = marked(lambda into, dy, saved, *numbers: _run(routine, cost, saved, dy, numbers, into is dy))
+        kernel.overwrites = True
+        return kernel
 
     return define
 

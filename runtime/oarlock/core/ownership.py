@@ -1,4 +1,4 @@
-"""Proving that nothing else can see a gradient, so that another may be added into it.
+"""Proving that nothing else can see a gradient, so that it may be added into or written over.
 
 The proof is by reference counts, as NumPy's is for temporaries. What a count includes differs between interpreters, so
 counts are compared with those of tensors that are known to have one holder.
@@ -11,7 +11,7 @@ from sys import getrefcount
 
 import numpy as np
 
-from ..core.tensor import Tensor, wrap
+from .tensor import Tensor, wrap
 
 
 def _counts(holder: Sequence[Tensor], index: int) -> tuple[int, int, int | None]:
