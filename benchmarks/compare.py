@@ -86,7 +86,7 @@ def report_resources(results: Results, options: argparse.Namespace) -> bool:
             megabytes = [f"{figures['bytes'] / 1e6:.0f}" for figures in pair]
             rows.append([name, f"{flops / 1e9:.3g}", *shares, *megabytes, verdict(is_met)])
             all_met &= is_met
-    print(f"NumPy's SGEMM reaches {rate / 1e9:.0f} GFLOP/s on a rank's cores.\n")
+    print(f"SGEMM reaches {rate / 1e9:.0f} GFLOP/s on a rank's cores.\n")
     print_table(["workload", "GFLOP", "share of SGEMM", "torch's", "peak MB a rank", "torch's", "bar: no more"], rows)
     return all_met
 

@@ -10,10 +10,10 @@ import statistics
 import sys
 import tempfile
 
-from jobs import Figures, compile_sources, print_table, run_job, verdict
-from workloads import WORKLOADS
+from jobs import GROWING, Figures, compile_sources, print_table, run_job, verdict
+from workloads import LARGE_BATCH, WORKLOADS
 
-COLD_SECONDS, WARM_SECONDS, FACTOR = 20, 2, 10
+COLD_SECONDS, WARM_SECONDS = 20, 2
 HAVE_START_BARS = ("resnet", "gpt")
 
 
@@ -24,7 +24,7 @@ def measure(name: str, ranks: int, cache: str, factor: int) -> Figures:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nproc", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=3, help="of the warm start")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     options = parser.parse_args()
     compile_sources()
@@ -32,17 +32,16 @@ def main() -> int:
     for name in options.workloads:
         with tempfile.TemporaryDirectory() as cache:
             cold = measure(name, options.nproc, cache, 1)
-            rounds = [
-                [measure(name, options.nproc, cache, each) for each in (1, FACTOR)] for _ in range(options.rounds)
-            ]
-        warm = statistics.median(small["first"] for small, _ in rounds)
+            smalls = [measure(name, options.nproc, cache, 1) for _ in range(options.rounds)]
+            large = measure(name, options.nproc, cache, LARGE_BATCH)
+        warm = statistics.median(small["first"] for small in smalls)
         starts = name not in HAVE_START_BARS or (cold["first"] <= COLD_SECONDS and warm <= WARM_SECONDS)
-        growth = [statistics.median(large[key] / small[key] for small, large in rounds) for key in ("seconds", "bytes")]
+        growth = [run_job(GROWING, [name], options.nproc)[name]["growth"], large["bytes"] / smalls[0]["bytes"]]
         cells = [f"{cold['first']:.1f}", f"{warm:.2f}", verdict(starts) if name in HAVE_START_BARS else ""]
-        rows.append([name, *cells, *(f"{each:.1f}x" for each in growth), verdict(max(growth) <= FACTOR)])
-        all_met &= starts and max(growth) <= FACTOR
+        rows.append([name, *cells, *(f"{each:.1f}x" for each in growth), verdict(max(growth) <= LARGE_BATCH)])
+        all_met &= starts and max(growth) <= LARGE_BATCH
     starting = ["first step, empty cache, in s", "warm", f"bars: {COLD_SECONDS}, {WARM_SECONDS}"]
-    print_table(["workload", *starting, f"time at {FACTOR}x the batch", "memory", f"bar: {FACTOR}x"], rows)
+    print_table(["workload", *starting, f"time at {LARGE_BATCH}x the batch", "memory", f"bar: {LARGE_BATCH}x"], rows)
     return 0 if all_met else 1
 
 

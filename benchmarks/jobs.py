@@ -19,6 +19,13 @@ HERE = Path(__file__).resolve().parent
 JOB_SECONDS = 900
 STATIC = "oarlock.static"  # The model and its loss inside `to_static`.
 PAIRED = "oarlock.static.paired"  # The same, with compiling switched on and off in turns.
+GROWING = "oarlock.growing"  # Eager, at two batch sizes in turns.
+OWN_SCRIPTS = {
+    "oarlock": "paddle_api_rank.py",
+    STATIC: "paddle_api_rank.py",
+    PAIRED: "paired_rank.py",
+    GROWING: "growth_rank.py",
+}
 
 Figures = dict[str, float]  # See `workloads.serve`.
 
@@ -30,11 +37,11 @@ def free_port() -> str:
 
 
 def command_for(framework: str, ranks: int, peers: str, folder: str) -> list[str]:
-    if framework in ("oarlock", STATIC, PAIRED):
+    if framework in OWN_SCRIPTS:
         launcher = (
             [sys.executable] if ranks == 1 else [str(Path(sys.executable).with_name("launch")), "--nproc", str(ranks)]
         )
-        return [*launcher, str(HERE / ("paired_rank.py" if framework == PAIRED else "paddle_api_rank.py"))]
+        return [*launcher, str(HERE / OWN_SCRIPTS[framework])]
     if framework == "paddle":
         options = ["--host", "127.0.0.1", "--nproc_per_node", str(ranks), "--log_dir", folder]
         return [peers, "-m", "paddle.distributed.launch", *options, str(HERE / "paddle_api_rank.py")]

@@ -39,12 +39,13 @@ class WithLoss(nn.Layer):
         return nn.functional.cross_entropy(self.net(x), y)
 
 
-def trainer(name: str) -> Callable[[], None]:
+def trainer(name: str, factor: int = workloads.BATCH_FACTOR) -> Callable[[], None]:
     net, is_static = models.build(name, KIT), MODE.startswith("static")
     buckets = {"comm_buffer_size": workloads.BUCKET_MB} if workloads.BUCKET_MB else {}
     model = paddle.DataParallel(paddle.jit.to_static(WithLoss(net), full_graph=True) if is_static else net, **buckets)
     optimizer = paddle.optimizer.AdamW(1e-3, parameters=model.parameters())
-    data = itertools.cycle([tuple(map(paddle.to_tensor, batch)) for batch in workloads.batches(name, dist.get_rank())])
+    batches = workloads.batches(name, dist.get_rank(), factor)
+    data = itertools.cycle([tuple(map(paddle.to_tensor, batch)) for batch in batches])
 
     def step() -> None:
         x, y = next(data)

@@ -12,14 +12,24 @@ import threadpoolctl
 import workloads
 from paddle_api_rank import KIT, nn, paddle
 
+from oarlock.kernels import gemm
+from oarlock.kernels.threads import set_thread_count, thread_count
+
 _SIDE = 2048
 
 
 def sgemm_rate() -> float:
-    """Operations a second of one core, in NumPy's best of five large products."""
+    """Operations a second of one core, in the best of five large products by NumPy and five by oarlock.
+
+    NumPy's BLAS alone would flatter us on a CPU that it has not been tuned for.
+    """
     a, b, c = np.ones((3, _SIDE, _SIDE), np.float32)
+    products, threads = (lambda: np.matmul(a, b, out=c), lambda: gemm.product(a, b, into=c)), thread_count()
+    set_thread_count(1)
     with threadpoolctl.threadpool_limits(1):
-        return 2 * _SIDE**3 / min(timeit.repeat(lambda: np.matmul(a, b, out=c), number=1, repeat=5))
+        seconds = min(min(timeit.repeat(product, number=1, repeat=5)) for product in products)
+    set_thread_count(threads)
+    return 2 * _SIDE**3 / seconds
 
 
 def flops_of_step(name: str) -> int:

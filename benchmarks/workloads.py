@@ -36,6 +36,7 @@ WORKLOADS = {
 MESSAGE_BYTES = {"all_reduce 4 KB": 4 << 10, "all_reduce 1 MB": 1 << 20, "all_reduce 25 MB": 25 << 20}
 ON_GPU = os.environ.get("BENCHMARK_DEVICE") == "gpu"
 BATCH_FACTOR = int(os.environ.get("BENCHMARK_BATCH_FACTOR", "1"))
+LARGE_BATCH = 10  # The factor whose cost growth.py measures.
 BUCKET_MB = int(os.environ.get("BENCHMARK_BUCKET_MB", "0")) or None
 
 _MESSAGE_REPEATS = {"all_reduce 4 KB": 2000, "all_reduce 1 MB": 500, "all_reduce 25 MB": 50}
@@ -46,9 +47,9 @@ def _repeats(name: str) -> int:
     return max(3, WORKLOADS[name].repeats // BATCH_FACTOR) if name in WORKLOADS else _MESSAGE_REPEATS[name]
 
 
-def batches(name: str, rank: int) -> list[tuple[np.ndarray, np.ndarray]]:
+def batches(name: str, rank: int, factor: int = BATCH_FACTOR) -> list[tuple[np.ndarray, np.ndarray]]:
     generator, workload = np.random.default_rng(rank), WORKLOADS[name]
-    rows = workload.batch * BATCH_FACTOR
+    rows = workload.batch * factor
 
     def batch() -> tuple[np.ndarray, np.ndarray]:
         if workload.is_text:
