@@ -107,15 +107,15 @@ def _in_any_layout(kind: Any) -> Any:
     return kind.copy(layout="A", readonly=True) if isinstance(kind, types.Array) else kind
 
 
-def compiled(*, allocates: bool = False, any_layout: bool = False) -> Callable[[Callable[..., Any]], Lazy]:
-    """A function to call from Python, cached on disk. One that makes no arrays compiles and starts faster.
+def compiled(*, any_layout: bool = False) -> Callable[[Callable[..., Any]], Lazy]:
+    """A function to call from Python, cached on disk. It cannot make arrays: Numba's allocator is slow to start.
 
     With `any_layout` it has one signature, that of its first call, with arrays of any strides that are written only
     through pointers. Otherwise Numba compiles it again for each mix of dense, transposed and read-only arrays.
     """
 
     def build(function: Callable[..., Any]) -> Any:
-        dispatcher = _dispatcher(function, True, _nrt=allocates)
+        dispatcher = _dispatcher(function, True)
         compile_exactly = dispatcher.compile
 
         def compile_once(signature: Any) -> Any:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import functools
+import gc
 import hashlib
 import os
 import pickle
@@ -162,6 +163,18 @@ def _write(name: str, content: bytes) -> None:
         _remove(partial)
 
 
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """The compiler makes so many objects that the collector would take a tenth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class _Store:
     """Takes the place of a dispatcher's cache, whose two methods it has."""
 
@@ -171,7 +184,7 @@ class _Store:
         import numpy
 
         self._function, self._compile = dispatcher.py_func.__name__.strip("_"), dispatcher.compile
-        self._dispatcher, self._allocates = dispatcher, dispatcher.targetoptions["_nrt"]
+        self._dispatcher = dispatcher
         versions = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, numpy.__version__
         settings = numba.config.OPT, numba.config.BOUNDSCHECK, numba.config.LOOP_VECTORIZE
         self._key = repr((digest, versions, settings, dispatcher.targetctx.codegen().magic_tuple()))
@@ -188,21 +201,19 @@ class _Store:
         from numba.core.compiler_lock import global_compiler_lock
 
         name = self._name(signature)
-        if signature in self._dispatcher.overloads or _read(name) is not None:
-            return self._compile(signature)
-        _announce()
-        with global_compiler_lock, _turn(name):
-            return self._compile(signature)
+        with global_compiler_lock, _without_collections():
+            if signature in self._dispatcher.overloads or _read(name) is not None:
+                return self._compile(signature)
+            _announce()
+            with _turn(name):
+                return self._compile(signature)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         from numba.core.compiler import CompileResult
-        from numba.core.runtime import rtsys
 
         content = _read(self._name(signature))
         if content is None:
             return None
-        if self._allocates:  # Numba would set up its whole compiler here, which is a quarter of a job's start.
-            rtsys.initialize(context)
         return CompileResult._rebuild(context, *pickle.loads(content))
 
     def save_overload(self, signature: Any, result: Any) -> None:

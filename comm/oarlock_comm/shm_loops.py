@@ -47,6 +47,26 @@ def _increment_if(_typing: Any, row: Any, _expected: Any) -> Any:
     return types.boolean(row, row.dtype), generate
 
 
+@intrinsic
+def _block_on_stack(_typing: Any, like: Any) -> Any:
+    """An array of `_BLOCK` elements, until the caller returns."""
+    from numba import types
+    from numba.np.arrayobj import populate_array
+
+    kind = types.Array(like.dtype, 1, "C")
+
+    def generate(context: Any, builder: Any, _signature: Any, _args: Any) -> Any:
+        array, item = context.make_array(kind)(context, builder), context.get_data_type(like.dtype)
+        with builder.goto_entry_block():
+            data = builder.alloca(item, _BLOCK)
+        data.align = 64
+        length, step = (context.get_constant(types.intp, each) for each in (_BLOCK, context.get_abi_sizeof(item)))
+        populate_array(array, data=data, shape=[length], strides=[step], itemsize=step, meminfo=None)
+        return array._getvalue()
+
+    return kind(like), generate
+
+
 @compiled()
 def claim(counter: np.ndarray, limit: int) -> int:
     """The next number below `limit` that no rank has taken, or -1."""
@@ -79,7 +99,7 @@ def announce(flags: np.ndarray, rank: int, count: int, digest: int) -> int:
     return survey(flags, count)
 
 
-@compiled(allocates=True)
+@compiled()
 def reduce_slice(rows: np.ndarray, start: int, own: np.ndarray, rank: int, reduction: int, share: bool) -> None:
     """Reduce `own` with the other ranks' rows from `start` on, in rank order, into `own`.
 
@@ -92,7 +112,7 @@ def reduce_slice(rows: np.ndarray, start: int, own: np.ndarray, rank: int, reduc
         for i in range(own.size):
             own[i] = theirs[i] = (own[i] + theirs[i]) * scale
         return
-    partial = np.empty(min(_BLOCK, own.size), own.dtype)
+    partial = _block_on_stack(own)
     divisor = own.dtype.type(ranks)
     for low in range(0, own.size, _BLOCK):
         count = min(_BLOCK, own.size - low)

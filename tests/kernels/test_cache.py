@@ -1,5 +1,6 @@
 """Compiled functions on disk."""
 
+import gc
 import os
 import platform
 import sys
@@ -112,3 +113,16 @@ def test_a_child_forked_while_another_thread_compiles_can_compile(start, tmp_pat
 def test_a_kernel_that_a_class_holds_does_not_become_a_method():
     kernel = compiled()(lambda x: x)
     assert type("Rule", (), {"loop": kernel})().loop is kernel
+
+
+@pytest.mark.parametrize("is_enabled", [True, False])
+def test_compiling_leaves_the_collector_as_it_was_also_when_it_fails(is_enabled):
+    good, bad = compiled()(lambda x: x + 1), compiled()(lambda x: x.missing)
+    gc.enable() if is_enabled else gc.disable()
+    try:
+        assert good(1) == 2 and gc.isenabled() == is_enabled
+        with pytest.raises(Exception, match="missing"):
+            bad(1)
+        assert gc.isenabled() == is_enabled
+    finally:
+        gc.enable()
