@@ -105,3 +105,15 @@ def test_idle_threads_use_no_time_and_let_the_process_end(tmp_path):
     job = run(sys.executable, write_script(tmp_path, body), env={"OMP_NUM_THREADS": "2"})
     idle, result = map(float, job.stdout.split())
     assert job.returncode == 0 and idle < 0.25 and result == 300
+
+
+def test_one_thread_needs_no_code_for_sharing_until_more_are_wanted(tmp_path):
+    body = """
+        from oarlock.kernels import threads
+        x = ol.ones([300, 300])
+        for count in (1, 2):
+            threads.set_thread_count(count)
+            print(float((x @ x).mean()), bool(threads._pool()[threads._SHARE]), threads._pool()[threads._STARTED])
+    """
+    job = run(sys.executable, write_script(tmp_path, body), env={"OMP_NUM_THREADS": "1"})
+    assert job.stdout.splitlines() == ["300.0 False 0", "300.0 True 1"], job.stderr

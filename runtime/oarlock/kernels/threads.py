@@ -29,7 +29,7 @@ _PAUSES_PER_LOOK = 64  # At the clock.
 _MONOTONIC = time.CLOCK_MONOTONIC
 
 # The pool is an array of words. Those that different threads write lie in different cache lines.
-_THREADS, _STARTED, _CREATE, _CLOCK, _LOCK, _UNLOCK, _WAIT, _BROADCAST, _IDENTITY = range(9)
+_THREADS, _STARTED, _CREATE, _CLOCK, _LOCK, _UNLOCK, _WAIT, _BROADCAST, _IDENTITY, _SHARE = range(10)
 _BODY, _ARGUMENTS, _COUNT, _SHARES, _TEAM = range(16, 21)
 _BUSY, _UNFINISHED = 32, 48
 # Two counts of jobs that threads can wait on. Each has its sleepers, a mutex and a condition behind it.
@@ -63,7 +63,8 @@ def set_thread_count(count: int) -> None:
     global _threads, _slots
     _threads = _slots = min(count, _MOST_THREADS)
     if _pool.cache_info().currsize:
-        _pool()[_THREADS], _slots = _threads, max(_threads, _pool()[_STARTED] + 1)
+        _slots = max(_threads, _pool()[_STARTED] + 1)
+        _staff()
 
 
 def share_cores(ranks_on_cores: int) -> None:
@@ -83,21 +84,37 @@ def _pool() -> Any:
     pool = words.from_address(libc.valloc(ctypes.c_size_t(ctypes.sizeof(words))))
 
     def reset() -> None:
+        kept = pool[_THREADS], pool[_SHARE]
         ctypes.memset(pool, 0, ctypes.sizeof(pool))
-        pool[_THREADS] = _threads
+        pool[_THREADS], pool[_SHARE] = kept
         for word, name in _C_FUNCTIONS.items():
             pool[word] = ctypes.cast(getattr(libc, name), ctypes.c_void_p).value or 0
         for count in (_POSTED, _FINISHED):
             libc.pthread_mutex_init(ctypes.byref(pool, 8 * (count + _MUTEX)), None)
             libc.pthread_cond_init(ctypes.byref(pool, 8 * (count + _CONDITION)), None)
 
+    pool[_THREADS], pool[_SHARE] = 1, 0
     reset()
     os.register_at_fork(after_in_child=reset)
     return pool
 
 
+def _staff() -> None:
+    """A rank with one thread never compiles or loads the code that shares work."""
+    pool = _pool()
+    if _threads > 1 and not pool[_SHARE]:
+        pool[_SHARE] = c_function(_share)
+    pool[_THREADS] = _threads
+
+
 @address_of
 def _pool_address() -> int:
+    return ctypes.addressof(_pool())
+
+
+@address_of
+def _staffed_pool_address() -> int:
+    _staff()
     return ctypes.addressof(_pool())
 
 
@@ -162,14 +179,8 @@ def _server() -> int:
     return c_function(_serve)
 
 
-@linked
-def _run(body: int, arguments: int, count: int, work: int) -> None:
+def _share(body: int, arguments: int, count: int, shares: int, threads: int) -> None:
     pool = pointer(_pool_address(), 0)
-    threads = pool[_THREADS]
-    shares = min(count, work // _SMALLEST_SHARE, threads * _SHARES_PER_THREAD)
-    if threads == 1 or shares <= 1 or not atomic_replace(pool + _BUSY, 0, 1):  # Or another Python thread has it.
-        call_address(body, (0, count, 0, arguments))
-        return
     while pool[_STARTED] < threads - 1:  # The shares of a thread that cannot be made go to the others.
         pool[_STARTED] += 1
         call_address(pool[_CREATE], (address(pool + _IDENTITY), 0, _server(), pool[_STARTED]))
@@ -184,7 +195,18 @@ def _run(body: int, arguments: int, count: int, work: int) -> None:
     _advance(pool, pool + _POSTED)
     _drain(pool, 0)
     _await_change(pool, pool + _FINISHED, finished, 0, _SPIN_NANOSECONDS)
-    atomic_add(pool + _BUSY, -1)
+
+
+@linked
+def _run(body: int, arguments: int, count: int, work: int) -> None:
+    pool = pointer(_staffed_pool_address(), 0)
+    threads = atomic_load(pool + _THREADS)
+    shares = min(count, work // _SMALLEST_SHARE, threads * _SHARES_PER_THREAD)
+    if threads == 1 or shares <= 1 or not atomic_replace(pool + _BUSY, 0, 1):  # Or another Python thread has it.
+        call_address(body, (0, count, 0, arguments))
+    else:
+        call_address(pool[_SHARE], (body, arguments, count, shares, threads))
+        atomic_add(pool + _BUSY, -1)
 
 
 @intrinsic
