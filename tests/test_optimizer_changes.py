@@ -69,6 +69,23 @@ def test_random_changes_between_steps_all_take_effect(name, seed):
     np.testing.assert_array_equal(train(OPTIMIZERS[name], seed, False), train(OPTIMIZERS[name], seed, True))
 
 
+@pytest.mark.parametrize("dtypes", [("float32", "float64"), ("float64", "float32")])
+def test_neighbours_with_equal_powers_keep_their_own_precision(dtypes):
+    def weights(reloads):
+        parameters = [ol.to_tensor(np.ones(3, dtype), stop_gradient=False) for dtype in dtypes]
+        optimizer = AdamW(0.1, 0.5, 0.875, parameters=parameters)  # Their first powers are exact in both.
+        for step in range(30):
+            if reloads and step == 2:
+                optimizer.set_state_dict(optimizer.state_dict())
+            for parameter in parameters:
+                (parameter * parameter).sum().backward()
+            optimizer.step()
+            optimizer.clear_grad()
+        return [parameter.tolist() for parameter in parameters]
+
+    assert weights(reloads=True) == weights(reloads=False)
+
+
 def test_a_steady_loop_selects_its_parameters_once():
     parameters = [leaf(normal(3, seed=k)) for k in range(5)]
     optimizer, surveys = OPTIMIZERS["AdamW"](parameters), []

@@ -41,11 +41,12 @@ def _has_gradient(parameter: Tensor) -> bool:
 
 
 def _likeness(entry: Entry) -> tuple[Any, ...]:
+    """Powers of two precisions can be equal now, and would still advance differently."""
     marks, powers = vars(entry.parameter), entry.powers
     return (
         marks.get("optimize_attr"),
         marks.get("regularizer"),
-        entry.parameter.dtype.name if powers is None else powers,
+        entry.parameter.dtype.name if powers is None else (*map(type, powers), *powers),
     )
 
 
