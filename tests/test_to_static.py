@@ -3,11 +3,13 @@
 import copy
 import dataclasses
 import functools
+import gc
 import pickle
 import random
 import threading
 import time
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -407,3 +409,13 @@ def test_compiling_can_be_switched_off():
         assert compiled(ol.full([], 3)).item() == 9
     finally:
         ol.jit.enable_to_static(True)
+
+
+def test_clearing_the_cache_frees_what_its_last_trace_captured():
+    layers = [nn.Linear(2, 2)]
+    function, weight = to_static(lambda x: layers[0](x)), weakref.ref(layers[0].weight)
+    function(ol.ones([1, 2]))
+    layers.clear()
+    function.program_cache.clear()
+    gc.collect()
+    assert weight() is None

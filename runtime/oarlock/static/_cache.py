@@ -13,7 +13,7 @@ class Recent(OrderedDict[Hashable, _Item]):
     """Keeps the `limit` entries that were fetched last."""
 
     limit = 64
-    _newest: _Item | None = None
+    _newest = 0  # An id, so that an entry which is removed is also freed.
 
     def fetch(self, key: Hashable, make: Callable[[], _Item]) -> _Item:
         item = self.get(key)
@@ -21,7 +21,7 @@ class Recent(OrderedDict[Hashable, _Item]):
             self[key] = item = make()
             if len(self) > self.limit:
                 self.popitem(last=False)
-        elif item is not self._newest:  # Each use of a long key hashes it anew.
+        elif id(item) != self._newest:  # Each use of a long key hashes it anew.
             self.move_to_end(key)
-        self._newest = item
+        self._newest = id(item)
         return item
