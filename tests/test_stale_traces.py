@@ -331,6 +331,13 @@ def getattr_that_is_passed_on(_):
 
 
 @guarded
+def layer_whose_attributes_are_replaced_whole(_):
+    layer = nn.Layer()
+    layer.k = 1
+    return lambda x: x * layer.k, lambda: setattr(layer, "__dict__", vars(layer) | {"k": 2})
+
+
+@guarded
 def names_that_cannot_mean_the_rest(_):
     owner = types.SimpleNamespace(k_0=1, act="relu", batches=iter(()))
 

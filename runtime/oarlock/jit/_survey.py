@@ -308,7 +308,7 @@ class Survey:
             return
         self.namespaces.append(members)
         # A script may give it another class, and each thread sees other attributes of a `local`.
-        self.attributes += [(thing, "__class__"), *[(thing, "__dict__")] * (not isinstance(thing, Layer))]
+        self.attributes += [(thing, "__class__"), (thing, "__dict__")]
         # A library's code is not searched for names, so all that it may read counts.
         active = {base.__name__ for base in kind.__mro__ if is_library(base) and base not in Layer.__mro__} - _PASSIVE
         is_library_read = isinstance(thing, Collection) or bool(active)
