@@ -127,7 +127,10 @@ def _join_text(plan: Plan) -> str:
 
 
 def _overwrites(plan: Plan) -> bool:
-    """Whether one kernel is all that reads the output's gradient, and can write the first input's over it."""
+    """Whether one kernel is all that reads the output's gradient, and can write the first input's over it.
+
+    Such a kernel knows the offer by `into is dy`. Once it has written it must not decline, as the rule would read `dy`.
+    """
     kernel = plan.op.backward_kernel or (len(plan.rules) == 1 and plan.rules[0].kernel)
     return plan.wanted[0] and getattr(kernel, "overwrites", False)
 

@@ -20,7 +20,7 @@ from .epilogues import Epilogue, finish
 from .memory import empty
 from .native import address, data_of, pointer
 from .simd import convert, lanes, load, load_like, spread, store, total
-from .streams import STREAMED, end_streams, store_or_stream
+from .streams import end_streams, should_stream, store_or_stream
 from .threads import parallel
 
 CENTRE, SCALE, SHIFT, PULL_SCALE = range(4)  # The rows of a table for `scaled`.
@@ -155,7 +155,7 @@ def _scale_columns(
     start: int, stop: int, _thread: int, x: int, pull: int, table: int, y: int, shape: Any, job: int
 ) -> None:
     (size, rows, columns), p, q, out = shape, data_of(x, F32), data_of(pull or x, F32), data_of(y, F32)
-    finished, streams = start, size >= STREAMED and not job and y != pull and columns % (LINE // 4) == 0
+    finished, streams = start, should_stream(out, size) and not job and y != pull and columns % (LINE // 4) == 0
     for each in range(start // rows, -(-stop // rows)):
         entries = aligned(table, F32) + each * 4 * columns
         for row in range(max(start, each * rows), min(stop, (each + 1) * rows)):

@@ -4,12 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from oarlock_comm.jit import intrinsic
+from oarlock_comm.jit import inlined, intrinsic
 
-from .native import IS_X86, call
+from ..core.memory import LINE
+from .native import IS_X86, address, call
 from .simd import emit_store
 
 STREAMED = 1 << 21  # From so many elements of float32, a result has left the caches when it is next read.
+
+
+@inlined
+def should_stream(start: Any, size: int) -> bool:
+    """For a new result of `size` elements in all."""
+    return size >= STREAMED and address(start) % LINE == 0
 
 
 @intrinsic

@@ -24,7 +24,7 @@ from .direct import axes_of, dense_size, direct, integer, new_array, none, refer
 from .native import address, call_address, data_of, on_stack, pointer
 from .packing import pack
 from .simd import lanes, load, spread, store
-from .streams import STREAMED, end_streams, store_or_stream
+from .streams import end_streams, should_stream, store_or_stream
 from .threads import parallel
 
 Kernel = Any  # A function, which may have a `vector`.
@@ -115,7 +115,7 @@ def _straight(
     zero, at = np.float32(0), start * _BLOCK
     first, second, target = data_of(x, zero) + at, data_of(y, zero) + at, data_of(out, zero) + at
     count = min(stop * _BLOCK, size) - at
-    streams = np.intp(size >= STREAMED and out != x and out != y)
+    streams = np.intp(should_stream(target, size) and out != x and out != y)
     operands = address(first), address(second), address(data_of(numbers, zero))
     call_address(routine, (count, *operands, address(target), streams))
 
