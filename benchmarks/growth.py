@@ -36,12 +36,16 @@ def main() -> int:
             large = measure(name, options.nproc, cache, LARGE_BATCH)
         warm = statistics.median(small["first"] for small in smalls)
         starts = name not in HAVE_START_BARS or (cold["first"] <= COLD_SECONDS and warm <= WARM_SECONDS)
-        growth = [run_job(GROWING, [name], options.nproc)[name]["growth"], large["bytes"] / smalls[0]["bytes"]]
+        times, memory = run_job(GROWING, [name], options.nproc)[name], large["bytes"] / smalls[0]["bytes"]
+        scales = max(times["median"], memory) <= LARGE_BATCH
         cells = [f"{cold['first']:.1f}", f"{warm:.2f}", verdict(starts) if name in HAVE_START_BARS else ""]
-        rows.append([name, *cells, *(f"{each:.1f}x" for each in growth), verdict(max(growth) <= LARGE_BATCH)])
-        all_met &= starts and max(growth) <= LARGE_BATCH
+        growth = "{median:.1f}x ({low:.1f}-{high:.1f})".format(**times)
+        rows.append([name, *cells, growth, f"{memory:.1f}x", verdict(scales)])
+        all_met &= starts and scales
     starting = ["first step, empty cache, in s", "warm", f"bars: {COLD_SECONDS}, {WARM_SECONDS}"]
-    print_table(["workload", *starting, f"time at {LARGE_BATCH}x the batch", "memory", f"bar: {LARGE_BATCH}x"], rows)
+    print_table(
+        ["workload", *starting, f"time at {LARGE_BATCH}x the batch (quartiles)", "memory", f"bar: {LARGE_BATCH}x"], rows
+    )
     return 0 if all_met else 1
 
 

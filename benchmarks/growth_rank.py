@@ -14,7 +14,7 @@ from workloads import LARGE_BATCH, WORKLOADS
 
 import oarlock as ol
 
-_LEAST_PAIRS, _MOST_PAIRS = 5, 40
+_LEAST_PAIRS, _MOST_PAIRS = 7, 40
 
 
 def _turn(step: Callable[[], None], steps: int) -> float:
@@ -26,17 +26,18 @@ def _turn(step: Callable[[], None], steps: int) -> float:
     return (time.perf_counter() - start) / steps
 
 
-def growth(name: str) -> float:
-    """The median over pairs of turns, in which both sizes train on as many samples."""
+def growth(name: str) -> dict[str, float]:
+    """The quartiles over pairs of turns, in which both sizes train on as many samples."""
     small, large = trainer(name), trainer(name, LARGE_BATCH)
     pairs = max(_LEAST_PAIRS, min(_MOST_PAIRS, WORKLOADS[name].repeats))
     small(), large()
-    return statistics.median(_turn(large, 1) / _turn(small, LARGE_BATCH) for _ in range(pairs))
+    ratios = [_turn(large, 1) / _turn(small, LARGE_BATCH) for _ in range(pairs)]
+    return dict(zip(("low", "median", "high"), statistics.quantiles(ratios), strict=True))
 
 
 if __name__ == "__main__":
     ol.distributed.init_parallel_env()
     report, *names = sys.argv[1:]
-    figures = {name: {"growth": growth(name)} for name in names}
+    figures = {name: growth(name) for name in names}
     if ol.distributed.get_rank() == 0:
         Path(report).write_text(json.dumps(figures))
