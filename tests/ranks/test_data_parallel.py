@@ -9,7 +9,7 @@ import oarlock.nn.functional as F
 from oarlock import nn
 from oarlock.distributed._reducer import Reducer
 
-from ..support import assert_close, default_dtype, mlp
+from ..support import assert_close, default_dtype, mlp, reference_kernels
 from .support import RANK, SIZE, assert_same_bits, assert_same_gradients, rows, several_ranks, whole_batch
 
 TINY = {"comm_buffer_size": 1e-5, "last_comm_buffer_size": 1e-5}
@@ -307,3 +307,18 @@ def test_misuse_of_a_wrapper():
 def test_a_bad_bucket_size(argument, size):
     with pytest.raises(ValueError, match=f"^{argument} is a bucket size in MB.*Pass a positive size"):
         ol.DataParallel(mlp(1, 1), **{argument: size})
+
+
+def test_a_convolutional_net_whose_gradients_overwrite_each_other_gives_the_whole_batchs():
+    def net():
+        ol.seed(3)
+        return nn.Sequential(nn.Conv2D(4, 16, 3, padding=1), nn.GroupNorm(4, 16), nn.GELU(), nn.Conv2D(16, 2, 1))
+
+    replica, alone = ol.DataParallel(net()), net()
+    alone.set_state_dict(replica.state_dict())
+    for step in range(2):
+        replica.clear_gradients(), alone.clear_gradients()
+        loss_of(replica(rows(RANK, 4 * 40 * 40, step).reshape([-1, 4, 40, 40]))).backward()
+        with reference_kernels():
+            loss_of(alone(whole_batch(4 * 40 * 40, step).reshape([-1, 4, 40, 40]))).backward()
+        assert_same_gradients(replica, alone, 1e-4)
