@@ -14,7 +14,7 @@ from workloads import WORKLOADS
 
 import oarlock as ol
 
-_MOST_PAIRS = 200
+_MOST_PAIRS = 2000  # On a model that is nearly all products the gain is about a hundredth, and 200 pairs differ by as much.
 
 
 def _turn(step: Callable[[], None], is_compiled: bool, steps: int) -> float:
@@ -29,7 +29,7 @@ def gain(name: str) -> float:
     """The median over pairs of turns. Each side goes first in every other pair."""
     step, repeats = trainer(name), WORKLOADS[name].repeats
     ratios, steps = [], max(1, repeats // 50)
-    for pair in range(2 + min(_MOST_PAIRS, 3 * repeats)):
+    for pair in range(2 + min(_MOST_PAIRS, 15 * repeats)):
         seconds = {side: _turn(step, side, steps) for side in ((True, False) if pair % 2 else (False, True))}
         ratios.append(seconds[False] / seconds[True])
     return statistics.median(ratios[2:])
