@@ -15,6 +15,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from . import jit_cache
+from .collector import import_without_collections
 from .spans import COMPILING, span
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -45,6 +46,7 @@ class Lazy(functools.partial[Any]):
 
     def built(self) -> Any:
         if not self._is_built:
+            import_without_collections("numba")
             self.__setstate__((self._build(), (), {}, vars(self) | {"_is_built": True}))  # type: ignore[attr-defined]
         return self.func
 

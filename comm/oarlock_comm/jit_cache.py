@@ -10,7 +10,6 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import functools
-import gc
 import hashlib
 import os
 import pickle
@@ -20,6 +19,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+from .collector import without_collections
 from .environment import local_rank
 from .spans import COMPILING, span
 
@@ -163,18 +163,6 @@ def _write(name: str, content: bytes) -> None:
         _remove(partial)
 
 
-@contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
-    """The compiler makes so many objects that the collector would take a tenth of its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 class _Store:
     """Takes the place of a dispatcher's cache, whose two methods it has."""
 
@@ -201,7 +189,7 @@ class _Store:
         from numba.core.compiler_lock import global_compiler_lock
 
         name = self._name(signature)
-        with global_compiler_lock, _without_collections():
+        with global_compiler_lock, without_collections():
             if signature in self._dispatcher.overloads or _read(name) is not None:
                 return self._compile(signature)
             _announce()

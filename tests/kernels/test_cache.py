@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from oarlock_comm import jit_cache
+from oarlock_comm.collector import without_collections
 from oarlock_comm.jit import compiled, inlined
 
 from ..support import run
@@ -115,6 +116,15 @@ def test_a_kernel_that_a_class_holds_does_not_become_a_method():
     assert type("Rule", (), {"loop": kernel})().loop is kernel
 
 
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_that_is_forked_while_the_collector_is_paused_collects():
+    with without_collections():
+        assert not gc.isenabled()
+        if not (child := os.fork()):
+            os._exit(not gc.isenabled())
+    assert os.waitpid(child, 0)[1] == 0 and gc.isenabled()
+
+
 @pytest.mark.parametrize("is_enabled", [True, False])
 def test_compiling_leaves_the_collector_as_it_was_also_when_it_fails(is_enabled):
     good, bad = compiled()(lambda x: x + 1), compiled()(lambda x: x.missing)
@@ -126,3 +136,19 @@ def test_compiling_leaves_the_collector_as_it_was_also_when_it_fails(is_enabled)
         assert gc.isenabled() == is_enabled
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("freezes", [False, True])
+def test_importing_the_compiler_loses_no_garbage_and_thaws_nothing(freezes):
+    program = f"""
+import gc, weakref
+from oarlock_comm.collector import import_without_collections
+{"gc.freeze()" * freezes}
+def cycle(): pass
+cycle.itself, seen = cycle, weakref.ref(cycle)
+del cycle
+import_without_collections("decimal")
+gc.collect()
+print(seen(), gc.isenabled(), gc.get_freeze_count() > 0)
+"""
+    assert run(sys.executable, "-c", program).stdout == f"None True {freezes}\n"
