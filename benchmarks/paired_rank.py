@@ -14,9 +14,7 @@ from workloads import WORKLOADS
 
 import oarlock as ol
 
-_MOST_PAIRS = (
-    2000  # On a model that is nearly all products the gain is about a hundredth, and 200 pairs differ by as much.
-)
+_MOST_PAIRS = 2000  # A model that is nearly all products gains a hundredth, and 200 pairs differ by as much.
 
 
 def _turn(step: Callable[[], None], is_compiled: bool, steps: int) -> float:

@@ -1,4 +1,4 @@
-"""Pausing the garbage collector, which would take a tenth of the time to import and to compile."""
+"""Pausing the garbage collector. It would take a tenth of the time to import Numba and to compile."""
 
 from __future__ import annotations
 

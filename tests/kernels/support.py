@@ -22,6 +22,10 @@ def on_threads(count):
         threads.set_thread_count(before)
 
 
+def channels_last(array):
+    return np.moveaxis(np.ascontiguousarray(np.moveaxis(array, 1, -1)), -1, 1)
+
+
 def fenced(array):
     """A copy, with the same order of axes in memory, that ends where unreadable memory begins."""
     pages = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE

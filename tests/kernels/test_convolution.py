@@ -8,7 +8,7 @@ from oarlock.nn import functional
 from oarlock.ops.spatial import _convolving
 
 from ..support import assert_close, normal, reference_kernels
-from .support import check_against_reference, on_threads, results_of
+from .support import channels_last, check_against_reference, on_threads, results_of
 
 OPS = (_convolving.convolution, _convolving.convolution_input_gradient, _convolving.convolution_weight_gradient)
 
@@ -26,10 +26,6 @@ def served(monkeypatch):
 
     for op in OPS:
         monkeypatch.setattr(op, "reference", guarded(op.reference))
-
-
-def channels_last(array):
-    return np.moveaxis(np.ascontiguousarray(np.moveaxis(array, 1, -1)), -1, 1)
 
 
 def is_channels_last(tensor):

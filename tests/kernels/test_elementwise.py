@@ -11,7 +11,7 @@ import oarlock.nn.functional as F
 from oarlock.kernels import arithmetic, sweeps
 
 from ..support import assert_close, leaf, normal, reference_kernels
-from .support import check_against_reference, fenced, on_threads, results_of
+from .support import channels_last, check_against_reference, fenced, on_threads, results_of
 
 SMOOTH = ("sigmoid", "log_sigmoid", "silu", "gelu", "softplus", "mish", "softsign", "tanh", "tanhshrink")
 RECTIFIERS = ("relu", "relu6", "hardtanh", "hardswish", "hardsigmoid", "leaky_relu", "elu", "selu", "thresholded_relu")
@@ -33,10 +33,6 @@ def sweeps_run(monkeypatch):
     calls, sweep = [], sweeps._sweep
     monkeypatch.setattr(sweeps, "_sweep", lambda *arguments: calls.append(sweep(*arguments)))
     return calls
-
-
-def channels_last(x):
-    return np.ascontiguousarray(x.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2)
 
 
 def with_edges(x):

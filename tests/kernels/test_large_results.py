@@ -9,7 +9,7 @@ from oarlock.autograd._walk import Walk
 from oarlock.kernels.streams import STREAMED
 
 from ..support import leaf, normal
-from .support import check_against_reference
+from .support import channels_last, check_against_reference
 
 SHAPE = (8, 16, 24, 24)
 FUNCTIONS = {
@@ -24,7 +24,7 @@ FUNCTIONS = {
 
 def image(shape, is_last, seed=0):
     values = normal(*shape, seed=seed)
-    return np.ascontiguousarray(values.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2) if is_last else values
+    return channels_last(values) if is_last else values
 
 
 def tensor(values, is_leaf=False):

@@ -9,11 +9,7 @@ from oarlock.core.op import REGISTRY
 from oarlock.distributed.fleet.utils import recompute
 
 from ..support import assert_close, normal, reference_kernels
-from .support import check_against_reference, results_of
-
-
-def channels_last(array):
-    return np.moveaxis(np.ascontiguousarray(np.moveaxis(array, 1, -1)), -1, 1)
+from .support import channels_last, check_against_reference, results_of
 
 
 def floats(*shape, seed=0):

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import gc
 import io
 import logging
 import os
@@ -15,6 +14,8 @@ import sys
 from collections.abc import Callable, Collection, Iterator
 from types import CodeType, FrameType
 from typing import Any
+
+from oarlock_comm.collector import without_collections
 
 from ..core.mode import Unrecordable
 from ..core.op import Op
@@ -104,19 +105,16 @@ class Witness:
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         profiler: Any = sys.getprofile()
-        collects = gc.isenabled()
-        gc.disable()  # A collection runs code that is not the function's.
-        try:
-            sys.setprofile(self._notice)
-            yield
-        except _Stop as stop:
-            raise stop.args[0] from None
-        finally:
-            sys.setprofile(profiler if callable(profiler) else None)
-            if hasattr(profiler, "enable") and not callable(profiler):  # cProfile's.
-                profiler.enable()
-            if collects:
-                gc.enable()
+        with without_collections():  # A collection runs code that is not the function's.
+            try:
+                sys.setprofile(self._notice)
+                yield
+            except _Stop as stop:
+                raise stop.args[0] from None
+            finally:
+                sys.setprofile(profiler if callable(profiler) else None)
+                if hasattr(profiler, "enable") and not callable(profiler):  # cProfile's.
+                    profiler.enable()
 
     def _notice(self, frame: FrameType, event: str, function: Any) -> None:
         if self._unwatched is not None:

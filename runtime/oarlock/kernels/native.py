@@ -9,7 +9,7 @@ from typing import Any
 
 from oarlock_comm.jit import intrinsic
 
-IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
+_IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 _FLUSH_TO_ZERO_AND_DENORMALS_ARE_ZERO = 0x8040
 
 
@@ -194,18 +194,24 @@ def call_for_word(_typing: Any, function: Any, arguments: Any) -> Any:
     return _call_at(types.intp, arguments)
 
 
-@intrinsic
-def pause(_typing: Any) -> Any:
-    """Tell the core that this loop is only waiting."""
-    from llvmlite import ir
-    from numba import types
+def on_x86(name: str) -> Any:
+    """An instruction without operands, by its name in LLVM. On other CPUs it does nothing."""
 
-    def generate(context: Any, builder: Any, _signature: Any, _args: Any) -> Any:
-        if IS_X86:
-            call(builder, "llvm.x86.sse2.pause", ir.VoidType())
-        return context.get_dummy_value()
+    def instruction(_typing: Any) -> Any:
+        from llvmlite import ir
+        from numba import types
 
-    return types.none(), generate
+        def generate(context: Any, builder: Any, _signature: Any, _args: Any) -> Any:
+            if _IS_X86:
+                call(builder, name, ir.VoidType())
+            return context.get_dummy_value()
+
+        return types.none(), generate
+
+    return intrinsic(instruction)
+
+
+pause = on_x86("llvm.x86.sse2.pause")  # Tells the core that this loop is only waiting.
 
 
 def _call_with_control_word(builder: Any, instruction: str, value: Any = None) -> Any:
@@ -225,7 +231,7 @@ def flush_denormals(_typing: Any) -> Any:
     from numba import types
 
     def generate(context: Any, builder: Any, _signature: Any, _args: Any) -> Any:
-        if not IS_X86:
+        if not _IS_X86:
             return context.get_constant(types.int32, 0)
         old = _call_with_control_word(builder, "stmxcsr")
         _call_with_control_word(builder, "ldmxcsr", builder.or_(old, old.type(_FLUSH_TO_ZERO_AND_DENORMALS_ARE_ZERO)))
@@ -239,7 +245,7 @@ def restore_denormals(_typing: Any, old: Any) -> Any:
     from numba import types
 
     def generate(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        if IS_X86:
+        if _IS_X86:
             _call_with_control_word(builder, "ldmxcsr", args[0])
         return context.get_dummy_value()
 

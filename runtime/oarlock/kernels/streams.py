@@ -7,7 +7,7 @@ from typing import Any
 from oarlock_comm.jit import inlined, intrinsic
 
 from ..core.memory import LINE
-from .native import IS_X86, address, call
+from .native import address, on_x86
 from .simd import emit_store
 
 STREAMED = 1 << 21  # From so many elements of float32, a result has left the caches when it is next read.
@@ -38,15 +38,4 @@ def store_or_stream(_typing: Any, start: Any, value: Any, _streams: Any) -> Any:
     return types.none(start, value, types.boolean), generate
 
 
-@intrinsic
-def end_streams(_typing: Any) -> Any:
-    """x86 does not order such stores with others, as it does all else."""
-    from llvmlite import ir
-    from numba import types
-
-    def generate(context: Any, builder: Any, _signature: Any, _args: Any) -> Any:
-        if IS_X86:
-            call(builder, "llvm.x86.sse.sfence", ir.VoidType())
-        return context.get_dummy_value()
-
-    return types.none(), generate
+end_streams = on_x86("llvm.x86.sse.sfence")  # x86 does not order such stores with others, as it does all else.
