@@ -7,6 +7,7 @@ import oarlock as ol
 import oarlock.distributed as dist
 import oarlock.nn.functional as F
 from oarlock import nn
+from oarlock.core.leaf import Leaf
 from oarlock.distributed._reducer import Reducer
 
 from ..support import assert_close, default_dtype, mlp, reference_kernels
@@ -85,9 +86,10 @@ def test_gradients_are_written_straight_into_buckets_that_start_during_backward(
     model, events = ol.DataParallel(mlp(784, 512, 512, 10)), []
     assert model.group_indices == [[0], [1, 2, 3, 4, 5]] and model.parameters()[0].grad is None
     buckets = model._reducer.layout.buckets
-    start, deliver = buckets.start_next, Reducer.deliver_in_place
+    start, deliver, add = buckets.start_next, Reducer.deliver_in_place, Leaf.add
     monkeypatch.setattr(buckets, "start_next", lambda: (events.append("start"), start()))
     monkeypatch.setattr(Reducer, "deliver_in_place", lambda *arguments: (events.append(True), deliver(*arguments)))
+    monkeypatch.setattr(Leaf, "add", lambda *arguments: (events.append(False), add(*arguments)))
     for _ in range(2):
         loss_of(model(rows(RANK, 784))).backward()
         model.clear_gradients()
